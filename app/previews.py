@@ -12,18 +12,21 @@ from deepvct.app.subject import PhantomFile
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import read_image, read_volume
 from deepvct.engine.imaging.geometry import in_beam
+from deepvct.engine.imaging.spec import Orbit
 from deepvct.engine.kernels.device import CPU
 from deepvct.engine.phantoms.compartments import make_phantom
 from deepvct.engine.phantoms.imported import count_labels, import_phantom
-from deepvct.engine.phantoms.outline import Outline
 from deepvct.engine.phantoms.phantom import Phantom
+from deepvct.engine.phantoms.shaped import outline_of
+from deepvct.engine.phantoms.texture import mixtures
+from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.trial.cohort import Case, draw_phantom, draws_in
 from deepvct.engine.trial.spec import Trial
 from deepvct.engine.volume import Grid, Volume
 
 Subject = int | PhantomFile
 _MOST_VOXELS = 6 * 10**7
-_SCAN_MM, _SCAN_PHOTONS = 0.4, 500_000
+_SCAN_MM, _SCAN_PHOTONS, _CT_VIEWS = 0.4, 500_000, 120
 
 
 def labels_in(path: Path) -> tuple[dict[int, int], bool]:
@@ -34,12 +37,37 @@ def labels_in(path: Path) -> tuple[dict[int, int], bool]:
 
 def phantom_preview(trial: Trial, subject: Subject, voxel_mm: float) -> dict[str, Any]:
     phantom = _phantom(trial, subject, voxel_mm)
-    tissues = [(tissue.name, tissue.role, tissue.material.gland) for tissue in phantom.tissues]
+    labels, tissues = _in_few_colours(phantom)
     drawn = {}
     if isinstance(subject, int):
         spec = draw_phantom(trial.phantom, trial.seed, Case("train", subject)).model_dump()
-        drawn = {key: spec[key] for key in draws_in(trial.phantom) if not isinstance(spec.get(key, {}), dict)}
-    return {"labels": phantom.volume(), "tissues": tissues, "measures": phantom.coarse(0).measures(), "drawn": drawn}
+        drawn = {key: spec[key] for key in draws_in(trial.phantom) if isinstance(spec.get(key), int | float | str)}
+    return {
+        "labels": Volume(labels, phantom.grid),
+        "tissues": tissues,
+        "measures": phantom.coarse(0).measures(),
+        "drawn": drawn,
+    }
+
+
+def _in_few_colours(phantom: Phantom) -> tuple[np.ndarray, list[tuple[str, str, float]]]:
+    """The mixtures of texture are gathered into sixths, and each lesion is drawn whole."""
+    blended, names = set(mixtures()), []
+    for tissue in phantom.tissues:
+        sixth = min(int(6 * tissue.material.gland - 1e-6), 5)
+        mixed = (f"{sixth / 6:.0%} to {(sixth + 1) / 6:.0%} gland", tissue.role, 0.0)
+        names.append(
+            mixed
+            if tissue in blended
+            else (tissue.name, tissue.role, tissue.material.gland * (tissue.role != "lesion"))
+        )
+    kinds = {"mass": ("mass", "lesion", 0.0), "calcifications": ("calcification", "lesion", 0.0)}
+    tissues = list(dict.fromkeys([*names, *(kinds[each.kind] for each in phantom.lesions)]))
+    labels = np.array([tissues.index(name) for name in names], np.uint8)[phantom.labels]
+    for lesion in phantom.lesions:
+        shown = lesion.shares.data > (0.15 if lesion.kind == "mass" else 0)
+        labels[lesion.box_in(phantom.grid)][shown] = tissues.index(kinds[lesion.kind])
+    return labels, tissues
 
 
 def thumbnail(trial: Trial, case: int) -> dict[str, Any]:
@@ -65,13 +93,19 @@ def scan_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
     """The ordinary chain, on coarser voxels and pixels and with fewer photons for the scatter."""
     from deepvct.engine.imaging.exposure import scan_beam
     from deepvct.engine.imaging.scan import scan
-    from deepvct.engine.reconstruction.methods import reconstruct
+    from deepvct.engine.reconstruction.methods import reconstruct, reconstruct_regions
     from deepvct.engine.report.review import flatten, window
     from deepvct.engine.trial.case import binned_projections
 
     phantom, detector = _phantom(trial, subject, _SCAN_MM * 1.5), trial.system.detector
     binning = max(round(_SCAN_MM / detector.pitch_mm), detector.binning)
     system = trial.system.model_copy(update={"detector": detector.model_copy(update={"binning": binning})})
+    if isinstance(path := system.path, Orbit):
+        fewer = {"path": path.model_copy(update={"views": min(path.views, _CT_VIEWS)})}
+        system = system.model_copy(
+            update=fewer
+            | {"detector": detector.model_copy(update={"binning": max(round(1.5 / detector.pitch_mm), binning)})}
+        )
     physics = trial.physics.model_copy(update={"photons": min(trial.physics.photons, _SCAN_PHOTONS)})
     made = scan(phantom, system, np.random.default_rng(trial.seed), trial.exposure, physics)
     beam = scan_beam(system, made.exposure.kvp, phantom.thickness_mm).through_plate(system.paddle)
@@ -81,6 +115,12 @@ def scan_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
         "projections": binned_projections(made.projections, CPU),
     }
     coarse = {"pixel_mm": 0.8, "pixels": None, "slab_mm": None, "plane_spacing_mm": 2.0}
+    if system.is_ct:
+        spec = trial.reconstruction.model_copy(update=coarse | {"method": "fbp", "pixel_mm": 1.0})
+        (planes,) = reconstruct_regions(
+            made.projections, phantom.grid, system, made.exposure.kvp, spec, [spec.grid(phantom.grid)]
+        )
+        return preview | {"planes": planes, "window": (-350.0, 200.0), "remark": ""}
     try:
         planes = reconstruct(
             made.projections, phantom.grid, system.support_height_mm, trial.reconstruction.model_copy(update=coarse)
@@ -100,8 +140,12 @@ def _phantom(trial: Trial, subject: Subject, voxel_mm: float) -> Phantom:
         grid = phantom.grid.divided(np.minimum(phantom.grid.shape, most).astype(int))
         return replace(phantom, labels=_resampled(phantom, grid), grid=grid)
     case = Case("train", subject)
+    if trial.task.IS_STUDY and (own := study_of(trial.task).make_phantom):
+        phantom = own(trial.task, case.rng(trial.seed, "phantom"))
+        grid = phantom.grid.divided(np.minimum(phantom.grid.shape, phantom.grid.size_mm // voxel_mm).astype(int))
+        return replace(phantom, labels=_resampled(phantom, grid), grid=grid)
     spec = draw_phantom(trial.phantom, trial.seed, case)
-    voxel_mm = max(voxel_mm, spec.voxel_mm, round(np.cbrt(Outline.of(spec).size_mm.prod() / _MOST_VOXELS), 2))
+    voxel_mm = max(voxel_mm, spec.voxel_mm, round(np.cbrt(outline_of(spec).size_mm.prod() / _MOST_VOXELS), 2))
     return make_phantom(spec.model_copy(update={"voxel_mm": voxel_mm}), case.rng(trial.seed, "phantom"))
 
 

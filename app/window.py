@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QMainWindow, QProgressBar, QSplitter, QStackedWidg
 
 from deepvct.app import dialogs, memory
 from deepvct.app.document import Document
-from deepvct.app.files.actions import open_image
+from deepvct.app.files.actions import open_acr, open_image
 from deepvct.app.helper import Helper
 from deepvct.app.jobs.queue import Job, Queue
 from deepvct.app.menus import add_menus
@@ -93,11 +93,13 @@ class Window(QMainWindow):
         return self.page(name)
 
     def open_path(self, path: Path) -> None:
-        """A run's folder or its run.json, a trial file, a phantom file, or any image or folder of planes."""
+        """A run's folder or its run.json, a trial file, a folder of ACR scores, a phantom file, or any image or folder of planes."""
         if not path.exists():
             raise InputError(f"There is no {path}. Check the path.")
         if (path / "run.json").exists() or path.name == "run.json":
             self._open_run(Run(path if path.is_dir() else path.parent))
+        elif (path / "acr.json").exists():
+            open_acr(self, path)
         elif path.suffix.lower() not in (".yaml", ".yml"):
             open_image(self, path)
         elif self._may_discard():
@@ -118,7 +120,7 @@ class Window(QMainWindow):
 
     def choose_run(self) -> None:
         if folder := dialogs.folder(self, "Open a run's folder"):
-            self._open_run(Run(folder))
+            self.open_path(folder) if (folder / "acr.json").exists() else self._open_run(Run(folder))
 
     def save(self, rename: bool = False) -> bool:
         path = self.document.path
@@ -152,7 +154,7 @@ class Window(QMainWindow):
         if (self.queue.is_busy and not dialogs.ask(self, question, ["Stop it and quit"])) or not self._may_discard():
             return
         if "Review" in self._screens:
-            self.page("Review").cases.flush()
+            self.page("Review").flush()
         settings = memory.settings()
         settings.setValue("geometry", self.saveGeometry())
         for splitter in self.findChildren(QSplitter):
@@ -214,6 +216,8 @@ class Window(QMainWindow):
         if job.kind == "run" or "folder" in arguments:
             memory.remember(folder := Path(arguments.get("folder", job.folder)))
             self.go("Review").open(folder)
+        elif job.request.get("function") == "acr":
+            open_acr(self, Path(arguments["out"]))
         elif "out" in arguments and Path(arguments["out"]).is_file():
             open_image(self, Path(arguments["out"]), may_import=False)
         else:

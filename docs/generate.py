@@ -17,13 +17,13 @@ from typing import Any
 from deepvct import engine, resources
 from deepvct.engine.learning.spec import MODEL_KINDS
 from deepvct.engine.spec import Spec
-from deepvct.engine.tasks.spec import Density
+from deepvct.engine.tasks.spec import TASK_KINDS
 from deepvct.engine.trial.cohort import Cohort
 from deepvct.engine.trial.settings import kind_of, settings_of
 
 DOCS = Path(__file__).parent
 _SECTIONS = {"cohort": Cohort, "phantom": engine.PhantomSpec, "system": engine.System, "exposure": engine.Exposure}
-_SECTIONS |= {"physics": engine.Physics, "reconstruction": engine.Reconstruction, "task": Density}
+_SECTIONS |= {"physics": engine.Physics, "reconstruction": engine.Reconstruction}
 _INTRODUCTION = """# Settings
 
 Every key of a [trial file](trial.md). A preset replaces the defaults under `system`. `docs/generate.py` writes this
@@ -33,7 +33,10 @@ page from the program.
 
 def settings_page() -> str:
     lines = [_INTRODUCTION]
-    for key, kind in (*_SECTIONS.items(), *(("models.NAME", each) for each in MODEL_KINDS.values())):
+    tasks, models = (
+        [(key, each) for each in kinds.values()] for key, kinds in (("task", TASK_KINDS), ("models.NAME", MODEL_KINDS))
+    )
+    for key, kind in (*_SECTIONS.items(), *tasks, *models):
         lines += _tables(key, kind, "##")
     return "\n".join(lines)
 

@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from deepvct.engine.errors import DeepVctError, InputError
+from deepvct.engine.formats.files import discard
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.trial.claim import check_folder, claimed, is_done
+from deepvct.engine.trial.cluster import connect
 from deepvct.engine.trial.files import make_trial
 from deepvct.engine.trial.folder import Run, is_run
 from deepvct.engine.trial.plan import Plan, plan_trial, require_room
+from deepvct.engine.trial.pool import Cluster
 from deepvct.engine.trial.spec import Trial
+from deepvct.engine.trial.store import Store
 
 
 class FailedCases(DeepVctError):
@@ -32,6 +36,7 @@ def run(
     listener: Listener = ignore,
     models: Mapping[str, Any] | None = None,
     allow_code: bool = False,
+    scheduler: str | None = None,
 ) -> Run:
     """Run a trial in the folder ``out``, or go on from where it stopped there.
 
@@ -47,10 +52,13 @@ def run(
         More models by name: each a function, a torch module, or settings as in a trial file.
     allow_code
         Consent to running the Python files that the trial's models name.
+    scheduler
+        The address of a Dask scheduler, whose workers then simulate and train. All must see ``out`` at the same path.
     """
     from deepvct.engine.trial.inputs import Inputs
 
-    folder, chosen = Path(out), choose_device(device)
+    # The machine that drives a cluster need not have the card that its workers are to use.
+    folder, chosen = Path(out), choose_device("auto" if scheduler and device == "cuda" else device)
     check_folder(folder)
     objects = {name: model for name, model in (models or {}).items() if callable(model)}
     trial = with_models(trial, models or {})
@@ -60,17 +68,23 @@ def run(
             "If you trust it, add --allow-code, or allow_code=True."
         )
     inputs = Inputs.of(trial, objects)
-    if is_done(trial, inputs.key, folder):
+    damaged = Store(folder / "store").damaged()
+    if not damaged and is_done(trial, inputs.key, folder):
         return Run(folder)
+    if scheduler:
+        connect(scheduler).close()
     from deepvct.engine.report.page import write_report
     from deepvct.engine.trial.runner import run_stages
 
-    inputs.rehearse(trial, folder)
+    inputs.rehearse(trial, folder, damaged)
     planned = plan_trial(trial, workers, chosen)
     stored = sum(path.stat().st_size for path in (folder / "store").rglob("*")) if is_run(folder) else 0
-    require_room(planned.memory_gb * 1e9, planned.disk_gb * 1e9 - stored, folder)
-    with claimed(trial, inputs.key, folder, chosen.name):
-        failures = run_stages(trial, inputs, folder, planned.workers, chosen, listener)
+    require_room(0 if scheduler else planned.memory_gb * 1e9, planned.disk_gb * 1e9 - stored, folder)
+    with claimed(trial, inputs.key, folder, f"a Dask cluster ({device})" if scheduler else chosen.name):
+        for path in damaged:
+            discard(path)
+        crew = Cluster(scheduler, folder.absolute()) if scheduler else planned.workers
+        failures = run_stages(trial, inputs, folder, crew, device if scheduler else chosen.kind, listener)
         progress = Progress(listener, "Writing the report", 1)
         write_report(Run(folder), planned.remarks)
         progress.advance()

@@ -84,6 +84,9 @@ def run(
     workers: Workers = None,
     device: DeviceName = "auto",
     allow_code: AllowCode = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers all see the folder.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run a trial, or resume it."""
@@ -92,7 +95,7 @@ def run(
 
     try:
         with console.progress_bars() as listener:
-            api.run(trial, out, workers, device, listener, allow_code=allow_code)
+            api.run(trial, out, workers, device, listener, allow_code=allow_code, scheduler=scheduler)
     except api.FailedCases:
         console.show_run(api.open_run(out), as_json)
         raise
@@ -102,7 +105,7 @@ def run(
 @app.command()
 def results(
     folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
-    metric: Annotated[str, typer.Option(help="A column of its cases.csv.")] = "dice",
+    metric: Annotated[str | None, typer.Option(help="A metric of its task; by default the main one.")] = None,
     by: Annotated[str | None, typer.Option(help="Split by this parameter of the cohort, and test by rank.")] = None,
     detect: Annotated[float | None, typer.Option(help="The difference to size a test cohort for.")] = None,
     as_json: Json = False,
@@ -110,7 +113,8 @@ def results(
     """Compare a run's models and arms in pairs, or split a metric by a parameter of the cohort."""
     from deepvct.engine.trial.folder import Run
 
-    console.show_results(Run(folder), metric, by, detect, as_json)
+    run = Run(folder)
+    console.show_results(run, run.metric(metric).name, by, detect, as_json)
 
 
 @app.command()

@@ -106,7 +106,9 @@ def show_run(run: "Run", as_json: bool) -> None:
         show_json(about | {"failures": failed, "summary": run.summary.to_dict("records")})
     else:
         show_table(*headline_table(run))
-        print(f"Means over the test phantoms, with 95% intervals. It ran on {run.record['device']}. Report: {report}")
+        print(f"Of the test cases, with 95% intervals. It ran on {run.record['device']}. Report: {report}")
+    for warning in run.findings["warnings"] if run.trial.task.IS_STUDY else ():
+        print(warning, file=sys.stderr)
 
 
 def show_results(run: "Run", metric: str, by: str | None, detect: float | None, as_json: bool) -> None:
@@ -126,7 +128,14 @@ def show_results(run: "Run", metric: str, by: str | None, detect: float | None, 
 
 
 def show_scores(found: Mapping[str, Any]) -> None:
-    """What `engine.score` returns, without the row of each case."""
+    """What a command on files returns, with its long parts as tables and without the row of each case."""
+    if "images" in found:
+        keys = ("file", "verdict", "fibre", "specks", "mass", "snr", "cnr", "reason")
+        show_table(
+            [key.capitalize() for key in keys],
+            (["" if r[k] is None else _plain(r[k]) for k in keys] for r in found["images"]),
+        )
+        found = {name: value for name, value in found.items() if name != "images"}
     if "intervals" in found:
         rows = ([name, *map(_plain, each.values())] for name, each in found["intervals"].items())
         show_table(("Metric", "Mean", "95% from", "to", "Cases"), rows)

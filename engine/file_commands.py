@@ -1,5 +1,6 @@
 """The commands that work on a lab's own files."""
 
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -49,7 +50,7 @@ def reconstruct(
 
 def predict(
     model: Annotated[Path, typer.Argument(help="A model's folder, or a run for its best model.")],
-    image: Annotated[Path, typer.Argument(help="A reconstructed volume.")],
+    image: Annotated[Path, typer.Argument(help="A reconstructed volume, a projection, or slices.")],
     out: NewFile,
     probability: Annotated[Path | None, typer.Option(help="Also write the probability, to this file.")] = None,
     outline: Annotated[Path | None, typer.Option(help="A mask of the breast. By default it is estimated.")] = None,
@@ -57,7 +58,7 @@ def predict(
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write the mask of dense tissue in your own volume, and report its density."""
+    """Apply a trained model to your own image: its dense tissue, its risk map or its tumours."""
     console.show(engine.predict(model, image, out, probability, outline, parse_spacing(spacing), device), as_json)
 
 
@@ -121,4 +122,49 @@ def export(
     console.show(written, as_json)
 
 
-COMMANDS = (info, reconstruct, predict, score, roc, export)
+def features(
+    image: Annotated[Path, typer.Argument(help="A plane or a volume.")],
+    mask: Annotated[Path, typer.Argument(help="Above 0 in the lesion. It may be cropped, or on other voxels.")],
+    spacing: SpacingText = None,
+    as_json: Json = False,
+) -> None:
+    """Find a lesion's 23 features of grey, shape, margin, texture and curvature."""
+    console.show(engine.features(image, mask, parse_spacing(spacing)), as_json)
+
+
+def segment(
+    image: Annotated[Path, typer.Argument(help="A plane or a volume.")],
+    seed: Annotated[
+        str, typer.Option(help="A voxel in the lesion: its indices in the array's order, such as 40,52,61.")
+    ],
+    out: NewFile,
+    weight: Annotated[str, typer.Option(help="gaussian, cube or cone.")] = "gaussian",
+    width_mm: Annotated[float, typer.Option(help="Of the weight.")] = 7.0,
+    spacing: SpacingText = None,
+    as_json: Json = False,
+) -> None:
+    """Segment a lesion from a seed point, by the radial gradient index."""
+    indices = seed.replace(",", " ").split()
+    if not all(each.removeprefix("-").isdecimal() for each in indices):
+        raise InputError(f"--seed is '{seed}', but needs whole numbers. Write it like 40,52,61.")
+    console.show(engine.segment(image, list(map(int, indices)), out, weight, width_mm, parse_spacing(spacing)), as_json)
+
+
+def acr(
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Images of the ACR phantom, or folders.")],
+    model: Annotated[Path, typer.Option(help="A run of the template acr, or a model's folder in it.")],
+    out: Annotated[
+        Path | None, typer.Option(help="An empty folder for the CSV and the sheet. By default a new one.")
+    ] = None,
+    scores: Annotated[Path | None, typer.Option(help="A CSV file of readers' scores, to check the model by.")] = None,
+    device: DeviceName = "auto",
+    as_json: Json = False,
+) -> None:
+    """Score images of the ACR phantom: pass, fail, or needs a reader."""
+    out = out or next(path for number in count(1) if not (path := Path(f"acr-scores-{number}")).exists())
+    with console.progress_bars() as listener:
+        found = engine.acr(images, model, out, scores, device, listener) | {"folder": str(out)}
+    console.show(found, True) if as_json else console.show_scores(found)
+
+
+COMMANDS = (info, reconstruct, predict, score, roc, export, features, segment, acr)

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -22,6 +23,10 @@ SpacingText = Annotated[
 
 
 def parse_spacing(text: str | None) -> list[float] | None:
+    if text and re.fullmatch(r"\s*\d+,\d+\s*", text):
+        raise InputError(
+            f"--spacing-mm is '{text}', which could be one number or two. Write {text.replace(',', '.')} or {text.replace(',', 'x')}."
+        )
     try:
         return [float(part) for part in text.lower().replace("x", " ").replace(",", " ").split()] if text else None
     except ValueError:

@@ -19,7 +19,7 @@ from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.phantoms.imported import Imported, import_phantom
 from deepvct.engine.phantoms.label_tables import Label, load_labels
 from deepvct.engine.progress import Listener, Progress, ignore
-from deepvct.engine.reconstruction.methods import check_path, reconstruct, resolves_depth
+from deepvct.engine.reconstruction.methods import check_path, reconstruct_regions, resolves_depth
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.trial.plan import cut_off, require_room, scan_bytes
 from deepvct.engine.trial.runner import compile_once
@@ -59,25 +59,30 @@ def simulate(
     remarks = ["The breast pointed toward -x, so it was scanned turned by 180° about z."] * imported.turned
     coarse = breast.coarse(seed)
     remarks += cut_off(np.argwhere(coarse.labels)[::7] * coarse.grid.spacing_mm + coarse.grid.origin_mm, system)
-    if has_depth := resolves_depth(views):
+    if (has_depth := resolves_depth(views)) and not system.is_ct:
         check_path(views, reconstruction)
-    else:
+    elif not has_depth:
         remarks.append(f"'{system.name}' has one source position, so there is no reconstruction.")
     require_room(scan_bytes(breast.grid, views, reconstruction.grid(breast.grid), reconstruction), 0, out)
     compile_once(chosen, listener)
     progress = Progress(listener, "Simulating", 3)
     made = scan(breast, system, np.random.default_rng(seed), exposure, physics, chosen)
     progress.advance()
+    kvp, grids = made.exposure.kvp, [reconstruction.grid(breast.grid)]
     planes = (
-        reconstruct(made.projections, breast.grid, system.support_height_mm, reconstruction, chosen)
+        reconstruct_regions(made.projections, breast.grid, system, kvp, reconstruction, grids, chosen)
         if has_depth
-        else None
+        else []
     )
     progress.advance()
     images = Projections(chosen.get(made.projections.counts), chosen.get(made.projections.flat), views)
-    write_projections(out / "projections", images, Geometry(system, views, breast.grid, imported.world, reconstruction))
-    if planes is not None:
-        write_volume(out / "reconstruction.nii.gz", planes, imported.world)
+    write_projections(
+        out / "projections",
+        images,
+        Geometry(system, views, breast.grid, imported.world, reconstruction, kvp, physics.scatter),
+    )
+    for volume in planes:
+        write_volume(out / "reconstruction.nii.gz", volume, imported.world)
     record = asdict(made.exposure) | {"system": system.name, "thickness_mm": breast.thickness_mm, "seed": seed}
     record |= {"device": chosen.name, "remarks": remarks}
     write_json(out / "exposure.json", record)

@@ -34,5 +34,11 @@ class Stages:
         self.cpu_seconds[stage] += time.process_time() - cpu
         return result
 
+    def without(self, *stages: str) -> "Stages":
+        """A copy that has still to run these."""
+        copy = Stages(self._wait)
+        copy._latest = {place: held for place, held in self._latest.items() if place[0] not in stages}
+        return copy
+
     def forget(self, stage: str, slot: Hashable = None) -> None:
         self._latest.pop((stage, slot), None)

@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--full", action="store_true", help="add the slow tests: clean installs, kills, every network")
     full = ["--full"] * parser.parse_args().full
     _install_system_packages()
-    environment.prepare(["app", "onnx", "test", *["gpu"] * environment.has_nvidia_driver()])
+    environment.prepare(["app", "cluster", "onnx", "test", *["gpu"] * environment.has_nvidia_driver()])
     python = [str(environment.PYTHON), "-P", "-m"]
     screen = _VIRTUAL_SCREEN if sys.platform == "linux" else []
     steps = {

@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> None:
             f"The window needs system libraries. On Debian or Ubuntu:\n\n    {environment.install_command(missing)}"
         )
         sys.exit(2)
-    environment.prepare(["app", "onnx", *["gpu"] * environment.has_nvidia_driver()])
+    environment.prepare(["app", "cluster", "onnx", *["gpu"] * environment.has_nvidia_driver()])
     command = [
         str(environment.PYTHON),
         "-P",

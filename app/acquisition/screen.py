@@ -175,7 +175,7 @@ class AcquisitionScreen(Screen):
             f"Glandular dose {own}; if uniform, {uniform}"
         )
         high = float(projections.data[len(projections.data) // 2].max())
-        self.projection.link.set_window(0.35 * high, high)
+        self.projection.link.set_window(0.35 * high * (not self._document.trial.system.is_ct), high)
         self.projection.display(Picture(projections))
         self._show_view(self.scene.view)
         if planes := preview["planes"]:
@@ -183,7 +183,7 @@ class AcquisitionScreen(Screen):
             self.planes.link.set_window(*preview["window"])
         self.planes.display(planes and Picture(planes))
         show_text(self.error, preview["remark"])
-        self._status.setText("Previews are coarser than a run; the planes have their background taken away.")
+        self._status.setText("Previews are coarser than a run. Tomosynthesis planes have their background taken away.")
 
     def _fail(self, message: str, details: str) -> None:
         self.preview = {}

@@ -31,13 +31,24 @@ def open_image(window: "Window", path: Path, may_import: bool = True) -> None:
         if may_import and opened.is_phantom:
             as_phantom(path)
             return
-        viewer = ImageViewer(window, path, opened)
+        viewer = ImageViewer(window, path, opened, window.helpers["reader"])
         viewer.wants_phantom.connect(as_phantom)
         viewer.wants_prediction.connect(lambda chosen: open_tool(window, "predict", image=chosen))
         viewer.show()
 
     window.statusBar().showMessage(f"Opening {path}…", 10_000)
     window.helpers["reader"].ask("image", "app.files.reading.open_image", path, on_result=show, urgency=2)
+
+
+def open_acr(window: "Window", folder: Path) -> None:
+    def show(found: dict[str, Any]) -> None:
+        from deepvct.app.files.acr import AcrDesk
+
+        AcrDesk(window, folder, found, window.helpers["reader"]).show()
+
+    window.helpers["reader"].ask(
+        "acr", "engine.formats.files.read_json", folder / "acr.json", on_result=show, urgency=2
+    )
 
 
 def open_tool(window: "Window", name: str, **known: object) -> None:

@@ -1,6 +1,7 @@
 """What the helper process reads from an image for the viewer."""
 
 import contextlib
+import functools
 import io
 import math
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ import numpy as np
 
 from deepvct.engine.console import show_figures
 from deepvct.engine.formats.images import facts_of, read_image
+from deepvct.engine.formats.volumes import Image
+from deepvct.engine.tasks.findings import View
 from deepvct.engine.volume import Grid, Volume, triple
 
 _MOST_VOXELS, _MOST_A_SIDE = 10**8, 4096
@@ -42,10 +45,34 @@ def open_image(path: Path) -> Opened:
     low, high = (kinds[0], kinds[-1]) if len(kinds) <= _MOST_LABELS else np.percentile(some, [0.5, 99.5])
     facts["remarks"] += [f"One in {step} rows and columns is shown."] * (step > 1)
     facts["remarks"] += ["It lacks a spacing, so its voxels are drawn as cubes."] * (not has_scale)
-    with contextlib.redirect_stdout(io.StringIO()) as text:
-        show_figures({name.replace("_", " "): value for name, value in facts.items()})
     volume = Volume(data, Grid(data.shape, triple(np.multiply(spacing, (1, step, step))), (0, 0, 0)))
     is_labelled = 1 < int(np.count_nonzero(kinds)) <= _MOST_LABELS and not (kinds % 1).any()
     is_phantom = has_scale and image.data.ndim == 3 and is_labelled and image.format != "DICOM"
     window = (float(low), float(high) if high > low else float(low) + 1)
-    return Opened(volume, step, has_scale, window, facts, text.getvalue(), is_phantom)
+    return Opened(volume, step, has_scale, window, facts, _as_text(facts), is_phantom)
+
+
+@functools.lru_cache(maxsize=1)
+def _image(path: Path, modified: int) -> Image:
+    return read_image(path)
+
+
+def segment(path: Path, seed: list[int], weight: str, width_mm: float, step: int) -> tuple[np.ndarray, str]:
+    """The mask as the viewer shows its image, and its features as text."""
+    from deepvct.engine.exchange.lesions import segment_image
+
+    mask, found = segment_image(_image(path, path.stat().st_mtime_ns), seed, weight, width_mm)
+    return np.ascontiguousarray(mask.data[:, ::step, ::step][:, ::-1]), _as_text(found)
+
+
+def acr_view(folder: Path, number: int, scores: list[float], marked: int) -> View:
+    from deepvct.engine.formats.bundles import read_bundle
+    from deepvct.engine.tasks.acr_images import boxes_view
+
+    return boxes_view(read_bundle(folder / "pictures.npz")[str(number)], scores, "", marked)
+
+
+def _as_text(facts: dict[str, Any]) -> str:
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        show_figures({name.replace("_", " "): value for name, value in facts.items()})
+    return text.getvalue()

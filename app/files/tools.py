@@ -34,11 +34,11 @@ class Tool:
 _SPACING = Question("spacing_mm", "Spacing, mm", "numbers", "as the file states; else one number, or z, y, x")
 TOOLS = {
     "predict": Tool(
-        "Find the dense tissue in a volume",
-        "A trained model labels your reconstruction, and its density is reported.",
+        "Apply a model to an image",
+        "A trained model labels your image: its dense tissue, its risk map or its tumours.",
         (
             Question("model", "Model, or run", "path"),
-            Question("image", "Volume", "path"),
+            Question("image", "Image", "path"),
             Question("out", "Mask to write", "new file"),
             Question("probability", "Probability to write", "new file", "none"),
             Question("outline", "Breast outline", "path", "estimated"),
@@ -83,6 +83,21 @@ TOOLS = {
             Question("truth", "Column of classes", "text"),
             Question("scores", "Columns of scores", "names"),
             Question("positive", "Positive class", "text", "1, yes or the like"),
+        ),
+    ),
+    "features": Tool(
+        "Describe a lesion",
+        "Its 23 features, from an image and a mask. To segment one, open the image and click on it.",
+        (Question("image", "Image", "path"), Question("mask", "Mask", "path"), _SPACING),
+    ),
+    "acr": Tool(
+        "Score ACR phantom images",
+        "Each passes, fails, or waits for a reader. Open the results again by opening their folder.",
+        (
+            Question("images", "Image, or folder", "path"),
+            Question("model", "Run of the acr template", "path"),
+            Question("out", "Folder to write", "new folder"),
+            Question("scores", "Readers' scores", "path", "none"),
         ),
     ),
     "add_model": Tool(

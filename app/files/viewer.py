@@ -4,12 +4,16 @@ from pathlib import Path
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QDialog, QSizePolicy, QWidget
+from PySide6.QtWidgets import QDialog, QDoubleSpinBox, QSizePolicy, QWidget
 
+from deepvct.app import dialogs
 from deepvct.app.files.reading import Opened
-from deepvct.app.viewers.link import Link, Picture, index_at
+from deepvct.app.helper import Helper
+from deepvct.app.viewers.link import Link, Picture, index_at, palette
 from deepvct.app.viewers.slices import Facing, SliceView
-from deepvct.app.widgets import button, column, holder, label, row, scrolling, splitter
+from deepvct.app.widgets import button, column, combo, holder, label, row, scrolling, splitter, tick
+from deepvct.engine.tasks.task import OUTCOME_COLOURS
+from deepvct.engine.volume import Volume
 
 _SIDES = {"L": "left", "R": "right", "A": "anterior", "P": "posterior", "S": "superior", "I": "inferior"}
 _OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
@@ -19,10 +23,11 @@ class ImageViewer(QDialog):
     wants_phantom = Signal(object)
     wants_prediction = Signal(object)
 
-    def __init__(self, parent: QWidget, path: Path, opened: Opened) -> None:
+    def __init__(self, parent: QWidget, path: Path, opened: Opened, helper: Helper) -> None:
         super().__init__(parent)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle(path.name)
+        self._path, self._helper, self._seed = path, helper, list[int]()
         self._opened, self.link, facts = opened, Link(self), opened.facts
         self.link.window = opened.window
         self.link.keep_inside(opened.volume.grid)
@@ -45,13 +50,57 @@ class ImageViewer(QDialog):
         actions = [button(text, lambda each=signal: each.emit(path)) for text, signal in uses.items() if is_volume]  # type: ignore[misc]
         across = [(column(*((view, 1) for view in self.views[1:])), 1)] * is_volume
         images = holder(column((row((self.views[0], 1), *across), 1), self.probe))
-        side = scrolling(column(self.facts, None, *actions, margin=6), 260)
+        self.segments, self.weight = (
+            tick("A click segments a lesion", False),
+            combo(("gaussian", "cube", "cone"), self._segment),
+        )
+        self.width_mm = QDoubleSpinBox(
+            minimum=0.5, maximum=100, value=7, suffix=" mm", decimals=1, keyboardTracking=False
+        )
+        self.width_mm.valueChanged.connect(lambda _: self._segment())
+        self.lesion, self._save = label("", wrap=True), button("Save the mask…", self._save_mask)
+        self.lesion.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self._save.hide()
+        self.link.outlines = True
+        self.link.clicked.connect(self._clicked)
+        self.finished.connect(lambda _: helper.drop("segment"))
+        tool = (self.segments, row((self.weight, 1), self.width_mm), self.lesion, self._save)
+        side = scrolling(column(self.facts, *tool, None, *actions, margin=6), 260)
         self.setLayout(column(splitter("", (images, 860), (side, 300)), margin=8))
         self.resize(1180, 700)
 
+    def _stored(self, index: tuple[int, ...]) -> list[int]:
+        """A shown voxel's indices in the file."""
+        stored, step = (index[0], self._opened.volume.grid.shape[1] - 1 - index[1], index[2]), self._opened.step
+        return np.multiply(stored, (1, step, step))[-len(self._opened.facts["shape"]) :].tolist()
+
     def _probe(self, point: np.ndarray) -> None:
-        volume, step = self._opened.volume, self._opened.step
-        if (index := index_at(volume.grid, point)) is not None:
-            stored = (index[0], volume.grid.shape[1] - 1 - index[1], index[2])
-            place = np.multiply(stored, (1, step, step))[-len(self._opened.facts["shape"]) :]
-            self.probe.setText(f"[{', '.join(map(str, place))}]   {volume.data[index]:.6g}")
+        if (index := index_at(self._opened.volume.grid, point)) is not None:
+            self.probe.setText(f"{self._stored(index)}   {self._opened.volume.data[index]:.6g}")
+
+    def _clicked(self, point: np.ndarray) -> None:
+        if self.segments.isChecked() and (index := index_at(self._opened.volume.grid, point)) is not None:
+            self._seed = self._stored(index)
+            self._segment()
+
+    def _segment(self) -> None:
+        if self._seed:
+            arguments = (self._path, self._seed, self.weight.currentText(), self.width_mm.value(), self._opened.step)
+            show, fail = lambda found: self._show_lesion(*found), lambda message, _: self._show_lesion(None, message)
+            self._helper.ask(
+                "segment", "app.files.reading.segment", *arguments, on_result=show, on_error=fail, urgency=2
+            )
+
+    def _show_lesion(self, mask: np.ndarray | None, text: str) -> None:
+        grey = self._opened.volume
+        for view in self.views:
+            view.display(
+                Picture(grey, None if mask is None else Volume(mask, grey.grid), palette([None, OUTCOME_COLOURS["FP"]]))
+            )
+        self.lesion.setText(text)
+        self._save.setVisible(mask is not None)
+
+    def _save_mask(self) -> None:
+        if out := dialogs.file_to_save(self, "Save the mask", "mask.nii"):
+            arguments = (self._path, self._seed, out, self.weight.currentText(), self.width_mm.value())
+            self._helper.ask("save", "engine.exchange.lesions.segment", *arguments, on_result=lambda _: None)

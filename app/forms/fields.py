@@ -124,6 +124,8 @@ class Field(QWidget):
 
     def refresh(self) -> None:
         levels, value = factor_levels(self.document, self.key), self.document.value(self.key)
+        if value is None and not (self.setting.is_optional or self.setting.field.is_required()):
+            value = self.setting.field.default
         problem = problems_at(self.document, self.key)
         if levels is not None:
             problem = (

@@ -83,11 +83,12 @@ class Queue(QObject):
         device: str = "auto",
         workers: int | None = None,
         allow_code: bool = False,
+        scheduler: str | None = None,
     ) -> Job:
         if folder:
             check_folder(folder)
             memory.settings().setValue("results", str(folder.absolute().parent))
-        request = {"trial": trial.model_dump(mode="json"), "device": device, "workers": workers}
+        request = {"trial": trial.model_dump(mode="json"), "device": device, "workers": workers, "scheduler": scheduler}
         return self.add("run", trial.name, folder, **request, allow_code=allow_code)
 
     def adopt(self, run: Run) -> Job:

@@ -19,7 +19,15 @@ from deepvct.engine.trial.pool import exit_with, give_way
 
 def _run(request: dict[str, Any], folder: Path, listener: Listener) -> None:
     trial = engine.make_trial(request["trial"])
-    run = engine.run(trial, folder, request["workers"], request["device"], listener, allow_code=request["allow_code"])
+    run = engine.run(
+        trial,
+        folder,
+        request["workers"],
+        request["device"],
+        listener,
+        allow_code=request["allow_code"],
+        scheduler=request.get("scheduler"),
+    )
     print(f"It ran on {run.record['device']}.")
 
 

@@ -27,6 +27,7 @@ from deepvct.app.widgets import (
     Screen,
     button,
     column,
+    combo,
     holder,
     label,
     row,
@@ -42,6 +43,7 @@ _VOXELS_MM = (1.0, 0.3)
 _SOLID_MS = 400
 _SLICES_ONLY = ("skin", "adipose", "ligament")
 """At first the 3D view leaves out the tissues of these roles, which would hide the rest."""
+_PLACING = {"moves the cursor": None, "places a mass": "masses", "places a cluster": "calcifications"}
 _HINT = "A list such as 0.1, 0.2 or a range such as 0.1 to 0.5 makes the cohort draw the value. ⋮ makes it a factor."
 PHANTOM_FILES = "Label volumes (*.mhd *.mha *.nii *.nii.gz *.nrrd *.nhdr *.tif *.tiff *.npy *.npz *.dcm)"
 
@@ -58,6 +60,8 @@ class PhantomScreen(Screen):
         self._states: dict[str, Qt.CheckState] = {}
         self.link = Link(self)
         self.link.probed.connect(self._probe)
+        self.link.clicked.connect(self._place)
+        self.placing = combo(_PLACING, lambda: None, "What a click in a slice does. Undo takes a lesion away", 18)
         self.views = [SliceView(self.link, facing) for facing in (FROM_TUBE, FROM_SIDE, FROM_NIPPLE)]
         self.solid = VolumeView(self.link)
         # The 3D view is slow without a graphics card, so it follows once the slices have settled.
@@ -135,7 +139,7 @@ class PhantomScreen(Screen):
             self.tissues,
             label("A half tick shows it in the slices only.", "quiet", wrap=True),
         )
-        return column(self.facts, (row((grid, 1), legend), 1))
+        return column(row(self.facts, None, label("A click"), self.placing), (row((grid, 1), legend), 1))
 
     def _say_compiling(self, is_compiled: bool) -> None:
         if not is_compiled:
@@ -215,6 +219,13 @@ class PhantomScreen(Screen):
         if in_3d:
             self._solid_picture = picture(Qt.CheckState.Checked)
             self._solid_pause.start()
+
+    def _place(self, point: np.ndarray) -> None:
+        if group := _PLACING[self.placing.currentText()]:
+            held = self._document.value(f"phantom.{group}.at_mm")
+            self._document.set(
+                f"phantom.{group}.at_mm", [*(held if isinstance(held, list) else []), point[::-1].round(1).tolist()]
+            )
 
     def _probe(self, point: np.ndarray) -> None:
         labels = self.preview["labels"]

@@ -13,7 +13,7 @@ from deepvct.app.viewers.plots import BoxPlot, Plot, RocPlot
 from deepvct.app.widgets import as_list, button, column, combo, holder, label, refill, row
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.report.analyses import CHARTS, Chart
-from deepvct.engine.tasks.catalogue import task_of
+from deepvct.engine.tasks.catalogue import labelling_of
 from deepvct.engine.trial.comparisons import groups_of
 
 _ALL = "all cases"
@@ -56,7 +56,7 @@ class Charts(QTabWidget):
         self.addTab(holder(column(self.summary, about, margin=6)), "Summary")
 
     def open(self, results: Results) -> None:
-        self._results, task = results, task_of(results.run.trial.task)
+        self._results, task = results, labelling_of(results.run.trial.task)
         refill(self.plotted, [metric.title for metric in task.metrics], task.metric(task.rank_by).title)
         self._chosen, self._columns = ("", ""), [*results.groupings, _ALL]
         refill(self.by, [name.removeprefix("phantom.") for name in self._columns], "")
@@ -105,7 +105,7 @@ class Charts(QTabWidget):
         """Arms are pooled only along the factor that is plotted: the others stay at the chosen arm's levels."""
         assert self._results is not None
         trial, cases, by = self._results.run.trial, self._results.cases, self._columns[self.by.currentIndex()]
-        metric, levels = task_of(trial.task).metrics[self.plotted.currentIndex()], trial.arm_levels()
+        metric, levels = labelling_of(trial.task).metrics[self.plotted.currentIndex()], trial.arm_levels()
         held = {key: level for key, level in levels[self._chosen[0]].items() if key != by}
         cases = cases[cases["arm"].isin([arm for arm, its in levels.items() if held.items() <= its.items()])]
         groups = groups_of(pd.Series(_ALL, cases.index) if by == _ALL else cases[by])

@@ -13,7 +13,6 @@ from deepvct.app.review.reading import Results
 from deepvct.app.widgets import TextTable, button, column, combo, label, refill, row, show_text
 from deepvct.engine.report.tables import VERDICTS, Table
 from deepvct.engine.tasks.catalogue import task_of
-from deepvct.engine.tasks.task import POOLED
 
 _PAIRS = "models and arms, in pairs"
 _BY_RANK = "Means with 95% intervals. Below are the Mann-Whitney tests, with Holm's correction in each row."
@@ -25,7 +24,7 @@ class Comparisons(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle(f"Comparisons: {results.run.trial.name}")
         self._results, self._helper, task = results, helper, task_of(results.run.trial.task)
-        self._metrics = (*task.metrics, POOLED[0])
+        self._metrics = results.metrics
         self.measure, self.by = (
             combo([], self._ask, letters=14),
             combo([_PAIRS, *results.parameters], self._ask, letters=22),

@@ -16,7 +16,7 @@ from deepvct.app.viewers.slices import FROM_NIPPLE, FROM_SIDE, FROM_TUBE, Facing
 from deepvct.app.viewers.volumes import VolumeView
 from deepvct.app.widgets import column, combo, holder, label, refill, row, tick
 from deepvct.engine.analysis.counts import PROBABILITIES
-from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES, TRUTH_COLOUR, Task
+from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES, TRUTH_COLOUR, Labelling
 from deepvct.engine.volume import Volume
 
 _FACINGS = {facing.name: facing for facing in (FROM_TUBE, FROM_SIDE, FROM_NIPPLE)}
@@ -57,7 +57,7 @@ class Panels(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.link = Link(self)
-        self._task: Task | None = None
+        self._task: Labelling | None = None
         self.shown: Sequence[Shown] = ()
         self._owners: Sequence[str] = ()
         self._outcomes: list[np.ndarray] = []
@@ -102,7 +102,7 @@ class Panels(QWidget):
             link.restyled.connect(self._show_window)
         self._arrange()
 
-    def begin(self, task: Task) -> None:
+    def begin(self, task: Labelling) -> None:
         """A new run starts in the middle, with a window that fits it."""
         self._task, self._owners, self.link.cursor = task, (), np.zeros(3)
         self.display((), (), ())

@@ -9,17 +9,21 @@ import numpy as np
 import pandas as pd
 
 from deepvct.engine.formats.tables import write_table
-from deepvct.engine.report.analyses import Chart, chart
+from deepvct.engine.report.analyses import chart
 from deepvct.engine.report.answer import answer
 from deepvct.engine.report.review import Curve, Review, window
 from deepvct.engine.report.tables import (
     Table,
+    case_metric,
     comparison_table,
     grouping_columns,
+    listing_table,
     split_tables,
     summary_metrics,
     summary_table,
 )
+from deepvct.engine.tasks.findings import Chart, View
+from deepvct.engine.tasks.task import Metric
 from deepvct.engine.trial.folder import Run
 from deepvct.engine.volume import Volume
 
@@ -35,6 +39,12 @@ class Results:
     groupings: list[str]
     parameters: list[str]
     answer: list[str]
+    metrics: list[Metric]
+    """Those that can be compared."""
+    case_metric: Metric
+    findings: dict[str, Any]
+    """A study's, and its tables by their titles, each with a few words."""
+    listings: dict[str, tuple[str, Table]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +74,28 @@ def results(folder: Path) -> Results:
     run, light = _opened(folder, stamp), Run(folder)
     light.trial = run.trial
     summary = summary_table(run, summary_metrics(run))
-    return Results(light, stamp, run.cases, summary, grouping_columns(run), run.parameters, answer(run))
+    findings, listings = run.findings if run.trial.task.IS_STUDY else {}, {"Summary": ("With 95% intervals.", summary)}
+    listings |= {
+        title: (about, listing_table(run.listing(name))) for name, title, about in findings.get("listings", ())
+    }
+    tables = (run.cases, summary, grouping_columns(run), run.parameters)
+    return Results(light, stamp, *tables, answer(run), run.metrics, case_metric(run), findings, listings)
+
+
+def study_views(folder: Path, name: str, arm: str, model: str, seed: int) -> list[View]:
+    return _opened(folder, stamp_of(folder)).views(name, model, arm, seed)
+
+
+def sample_path(folder: Path, name: str, arm: str) -> Path:
+    return _opened(folder, stamp_of(folder)).sample_path(name, arm)
+
+
+def sheet_pictures(folder: Path) -> list[tuple[str, bytes]]:
+    from deepvct.engine.formats.pages import as_png
+    from deepvct.engine.report.study import views_figure
+
+    sheets = _opened(folder, stamp_of(folder)).sheets()
+    return [(f"{each.title}. {each.about}", as_png(views_figure(each.views), 100)) for each in sheets]
 
 
 def statistics(folder: Path, metric: str, by: str | None, detect: float | None) -> list[Table]:

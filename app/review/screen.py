@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PySide6.QtCore import Qt, QUrl, Signal
 from PySide6.QtGui import QDesktopServices, QKeySequence, QShortcut, QShowEvent
-from PySide6.QtWidgets import QSizePolicy, QStackedLayout
+from PySide6.QtWidgets import QSizePolicy, QStackedLayout, QWidget
 
 from deepvct.app.document import Document
 from deepvct.app.forms.fields import TextEditor
@@ -18,6 +18,7 @@ from deepvct.app.review.charts import Charts
 from deepvct.app.review.comparisons import Comparisons
 from deepvct.app.review.panels import Panels
 from deepvct.app.review.reading import Results, Series, Shown, stamp_of
+from deepvct.app.review.study import StudyReview
 from deepvct.app.widgets import (
     Export,
     Screen,
@@ -34,7 +35,7 @@ from deepvct.app.widgets import (
 )
 from deepvct.engine.analysis.counts import level_at
 from deepvct.engine.report.tables import number
-from deepvct.engine.tasks.catalogue import task_of
+from deepvct.engine.tasks.catalogue import labelling_of
 
 Choice = tuple[str, str, int]
 """An arm, a model and a training seed."""
@@ -44,6 +45,7 @@ _NOTHING = "nothing"
 class ReviewScreen(Screen):
     case_shown = Signal()
     wants_folder = Signal()
+    wants_path = Signal(object)
 
     def __init__(self, document: Document, helper: Helper) -> None:
         super().__init__()
@@ -61,10 +63,6 @@ class ReviewScreen(Screen):
         self.largest = button(
             "Largest error", self._find_error, tip="Move the cursor to the largest false region. Key: E"
         )
-        report = button(
-            "Report",
-            lambda: self.results and QDesktopServices.openUrl(QUrl.fromLocalFile(self._folder / "report.html")),
-        )
         choosing = row(
             (self.title, 3),
             label("Model"),
@@ -72,8 +70,7 @@ class ReviewScreen(Screen):
             label("beside"),
             (self.other, 2),
             self.largest,
-            button("Comparisons", self.compare),
-            report,
+            *self._actions(),
         )
         body = splitter("review", (self.cases, 295), (self.panels, 745), (self.charts, 310))
         self._waiting = label("No run is open. Run a trial, or open a run's folder.", "quiet")
@@ -82,6 +79,10 @@ class ReviewScreen(Screen):
             holder(column(None, row(None, self._waiting, button("Open a run…", self.wants_folder.emit), None), None))
         )
         self._pages.addWidget(holder(column(choosing, self.warning, (body, 1), margin=8)))
+        self.study = StudyReview(helper, *self._actions())
+        self._pages.addWidget(self.study)
+        self.study.wants_image.connect(self.wants_path)
+        self.study.case_shown.connect(self.case_shown)
         self.cases.chosen.connect(lambda _: self._load_case())
         self.charts.roc.dragged.connect(self.set_threshold)
         self.charts.boxes.picked.connect(self._open_row)
@@ -101,7 +102,14 @@ class ReviewScreen(Screen):
             self._helper.drop(channel)
         self._helper.ask("results", "app.review.reading.results", folder.absolute(), on_result=self._opened, urgency=3)
 
+    def flush(self) -> None:
+        """Save a note that is still being typed."""
+        self.cases.flush()
+        self.study.cases.flush()
+
     def exports(self) -> Mapping[str, Export]:
+        if self._pages.currentWidget() is self.study:
+            return self.study.exports()
         if not self.panels.shown:
             return {}
         arm, model, seed = self.chosen[0]
@@ -133,9 +141,23 @@ class ReviewScreen(Screen):
         assert self.results is not None
         return self.results.run.folder
 
+    def _actions(self) -> tuple[QWidget, QWidget]:
+        def show_report() -> None:
+            QDesktopServices.openUrl(QUrl.fromLocalFile(self._folder / "report.html"))
+
+        return button("Comparisons", self.compare), button("Report", show_report)
+
     def _opened(self, results: Results) -> None:
         self.results, self._series, trial = results, {}, results.run.trial
-        task, several = task_of(trial.task), results.cases["arm"].nunique() > 1
+        for title in (self.title, self.study.title):
+            title.setText(f"{trial.name}  ·  {self._folder.name}  ·  ran on {results.run.record['device']}")
+            title.setToolTip(str(self._folder))
+        if trial.task.IS_STUDY:
+            self._pages.setCurrentWidget(self.study)
+            self.study.open(results)
+            self._check_date()
+            return
+        task, several = labelling_of(trial.task), results.cases["arm"].nunique() > 1
         seeds = results.cases.groupby("model")["seed"].nunique()
         with_voxels = results.cases.dropna(subset="prediction")
         self._choices = {
@@ -144,8 +166,6 @@ class ReviewScreen(Screen):
         }
         refill(self.model, self._choices, "")
         refill(self.other, [_NOTHING, *self._choices], _NOTHING)
-        self.title.setText(f"{trial.name}  ·  {self._folder.name}  ·  ran on {results.run.record['device']}")
-        self.title.setToolTip(str(self._folder))
         self.cases.open(
             results.run,
             sorted((each for each in task.metrics if each.headline), key=lambda each: each.name != task.rank_by),
@@ -168,6 +188,7 @@ class ReviewScreen(Screen):
         if self._document.trial != self.results.run.trial:
             remarks.append("Out of date: the trial being edited differs from the one that gave these results.")
         show_text(self.warning, " ".join(remarks))
+        show_text(self.study.warning, " ".join([*remarks, *self.results.findings.get("warnings", ())]))
 
     def _choose(self) -> None:
         self._helper.drop("case")
@@ -213,7 +234,7 @@ class ReviewScreen(Screen):
         """Each case's metrics at the threshold, whose means are shown on the way."""
         assert self.results is not None
         spec, series = self.results.run.trial.task, self._series[self.chosen[0]]
-        task = task_of(spec)
+        task = labelling_of(spec)
         values = task.measure(spec, series.counts, level_at(self.threshold))
         defined = {metric: values[metric.name][~np.isnan(values[metric.name])] for metric in task.metrics}
         shown = {

@@ -9,6 +9,7 @@ from deepvct.app.document import Document
 from deepvct.app.forms.form import Form, Section
 from deepvct.app.widgets import clear, column, label, remover, row, show_text
 from deepvct.engine.learning.spec import MODEL_KINDS, kind_named
+from deepvct.engine.tasks.spec import TASK_KINDS
 
 
 class Models(QWidget):
@@ -26,6 +27,9 @@ class Models(QWidget):
         self.setLayout(column(self._list, self._error, row(self.adder, None)))
 
     def refresh(self) -> None:
+        task = TASK_KINDS.get(str(self._document.value("task.kind")))
+        for action in self.adder.menu().actions():
+            action.setVisible(task is None or action.text() in task.KINDS)
         written = self._document.value("models")
         models = written if isinstance(written, dict) else {}
         kinds = {str(name): kind_named(model) for name, model in models.items()}

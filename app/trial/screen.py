@@ -37,7 +37,7 @@ class TrialScreen(Screen):
             Section("Trial", Form(document, Trial, "", only=("name", "question", "seed"))),
             Section("Cohort", Form(document, Cohort, "cohort")),
             Section("Reconstruction", Form(document, Reconstruction, "reconstruction")),
-            Section("Task", Form(document, type(document.trial.task), "task")),
+            Form(document, Trial, "", only=("task",)),
             None,
             margin=10,
         )
@@ -57,7 +57,14 @@ class TrialScreen(Screen):
         folder = Path(self.folder.text()).expanduser() if self.folder.text().strip() else None
         trial = self._document.valid_trial()
         if dialogs.consents(self, code := trial.code_files()):
-            self._queue.add_run(trial, folder, self.device.currentText(), self.workers.value() or None, bool(code))
+            self._queue.add_run(
+                trial,
+                folder,
+                self.device.currentText(),
+                self.workers.value() or None,
+                bool(code),
+                self.scheduler.text().strip() or None,
+            )
             self.started.emit()
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -75,12 +82,17 @@ class TrialScreen(Screen):
         self.workers = QSpinBox(maximum=1024)
         self.workers.setSpecialValueText("auto")
         self.workers.valueChanged.connect(lambda _: self._refresh())
+        self.scheduler = QLineEdit(placeholderText="none: run on this computer")
+        self.scheduler.setToolTip(
+            "A Dask scheduler's address, such as tcp://HOST:8786. Its workers must all see the folder."
+        )
         self.run = button("Run the trial", self.start, "primary")
         figures, options = QFormLayout(), QFormLayout()
         for name, value in self.estimates.items():
             figures.addRow(label(name, "quiet"), value)
         options.addRow("Folder", row((self.folder, 1), button("Choose…", self._choose_folder)))
         options.addRow("Device", row((self.device, 1), label("Workers"), (self.workers, 1)))
+        options.addRow("Cluster", self.scheduler)
         parts = (
             label("Plan", "heading"),
             figures,

@@ -47,6 +47,7 @@ class Link(QObject):
     restyled = Signal()
     framed = Signal()
     probed = Signal(object)
+    clicked = Signal(object)
     turned = Signal(object)
 
     def __init__(self, parent: QObject) -> None:

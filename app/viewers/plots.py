@@ -15,8 +15,8 @@ from deepvct.app.theme import THEME
 from deepvct.app.widgets import save_picture
 from deepvct.engine.analysis.counts import PROBABILITIES, level_at
 from deepvct.engine.formats.tables import write_table
-from deepvct.engine.report.analyses import Chart
 from deepvct.engine.report.review import Curve
+from deepvct.engine.tasks.findings import Chart
 from deepvct.engine.tasks.task import SERIES_COLOURS
 
 pg.setConfigOptions(antialias=True)
@@ -82,6 +82,15 @@ class Plot(pg.PlotWidget):
         self._legend.setLabelTextColor(colours.text)
         for _, name in self._legend.items:
             name.setText(name.text)
+
+
+class TimePlot(Plot):
+    """Its x is in seconds since 1970, and is shown as dates."""
+
+    def __init__(self) -> None:
+        super().__init__("Date", "")
+        self.setAxisItems({"bottom": pg.DateAxisItem(utcOffset=0)})
+        self._restyle()
 
 
 class RocPlot(Plot):

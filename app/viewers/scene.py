@@ -23,7 +23,7 @@ from vtkmodules.vtkRenderingCore import (
 )
 
 from deepvct.app.theme import THEME
-from deepvct.engine.imaging.geometry import system_views
+from deepvct.engine.imaging.geometry import lift_mm, system_views
 from deepvct.engine.imaging.spec import System
 from deepvct.engine.volume import Volume
 
@@ -75,7 +75,7 @@ class Scene(QWidget):
         is_first, self._system = self._system is None, system
         self.sources = system_views(system).source.copy()
         side, depth = np.array([system.detector.rows / 2, system.detector.columns]) * system.detector.pitch_mm
-        bottom = system.support_height_mm
+        bottom = lift_mm(system, shares.grid.size_mm[0])
         for name, low, plate in (
             ("paddle", bottom + shares.grid.size_mm[0], system.paddle),
             ("support", bottom - system.support.thickness_mm, system.support),
@@ -83,6 +83,7 @@ class Scene(QWidget):
             box = vtkCubeSource()
             box.SetBounds(0, depth, -side, side, low, low + plate.thickness_mm)
             self._feed(name, box)
+            self._actors[name].SetVisibility(not system.is_ct)
         for name, data in zip(("breast", "outside the beam"), shares.data, strict=True):
             self._feed(
                 name, _surface(Volume(data, shares.grid.moved((bottom, 0, 0))), 0.5 if name == "breast" else 0.4)

@@ -53,6 +53,8 @@ class SliceView(Canvas):
         """``counted`` names the slices where they are not places, such as the views of a scan."""
         super().__init__(2)
         self.link, self.facing, self.counted, self.has_scale = link, facing, counted, has_scale
+        self.outlines = False
+        """Whether it draws outlines whatever its link says."""
         self.picture: Picture | None = None
         self._grey = self.model.add_image(np.zeros((2, 2), np.float32), contrast_limits=(0, 1), visible=False)
         self._overlay = self.model.add_image(np.zeros((2, 2, 4), np.uint8), rgb=True, visible=False)
@@ -111,7 +113,9 @@ class SliceView(Canvas):
         picture = self.picture or Picture()
         self._place(self._grey, picture.grey, None, False)
         overlay = picture.overlay if self.link.shows_overlay or picture.grey is None else None
-        self._place(self._overlay, overlay, picture.colours, self.link.outlines and not picture.is_scale)
+        self._place(
+            self._overlay, overlay, picture.colours, (self.outlines or self.link.outlines) and not picture.is_scale
+        )
         if picture.grey and tuple(self._grey.contrast_limits) != self.link.window:
             self._grey.contrast_limits = self.link.window
         self.camera.center = (0, *self._middle_mm[[self.facing.up, self.facing.right]])
@@ -238,6 +242,10 @@ class _Glass(QWidget):
         else:
             link.probed.emit(point)
         self._last = event.position()
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton and self._view.picture:
+            self._view.link.clicked.emit(self._view.link.cursor.copy())
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self._view.link.frame()

@@ -135,3 +135,23 @@ def _around(value: float, values: np.ndarray, bounds: Bounds) -> Estimate:
     reach = Spread.of(values).reach()
     low, high = np.clip([value - reach, value + reach], *bounds).tolist()
     return Estimate(value, low, high, values.shape[1])
+
+
+def auc_pseudovalues(scores: np.ndarray, truth: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each of the sorted ``groups``, a value that varies as the jackknife says. Their mean is the scores' AUC."""
+    names, index = np.unique(groups, return_inverse=True)
+    counts = np.array([np.bincount(index[truth == kind], minlength=len(names)) for kind in (0, 1)], float)
+    wins, own = np.zeros(len(scores)), np.zeros(len(names))
+    for kind in (0, 1):
+        others, held = np.sort(scores[truth != kind]), scores[truth == kind]
+        below = (np.searchsorted(others, held, "left") + np.searchsorted(others, held, "right")) / 2
+        wins[truth == kind] = below if kind else len(others) - below
+    for group in np.flatnonzero(counts.all(axis=0)):
+        high, low = (scores[(index == group) & (truth == kind)] for kind in (1, 0))
+        own[group] = (1 + np.sign(high[:, None] - low)).sum() / 2
+    total, sizes = wins.sum() / 2, counts.sum(axis=1)
+    without = metrics.ratio(total - np.bincount(index, wins) + own, (sizes[:, None] - counts).prod(axis=0))
+    whole = metrics.ratio(total, sizes.prod())
+    # A group that holds all of one class cannot be left out, and then says nothing of the spread.
+    without = np.where(np.isnan(without), whole, without)
+    return whole + (len(names) - 1) * (without.mean() - without)

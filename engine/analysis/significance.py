@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from deepvct.engine.analysis.intervals import Spread, defined
+from deepvct.engine.analysis.intervals import Estimate, Spread, defined
 
 _STARS = ((0.001, "****"), (0.005, "***"), (0.01, "**"), (0.05, "*"), (np.inf, "ns"))
 _Z = float(special.ndtri(0.975))
@@ -97,3 +97,16 @@ def normal_p_value(difference: float, variance: float) -> float:
     if not variance > 1e-18:
         return 1.0 if difference == 0 and not np.isnan(variance) else np.nan
     return float(2 * special.ndtr(-abs(difference) / np.sqrt(variance)))
+
+
+def wilcoxon(differences: np.ndarray) -> float:
+    """The two-sided p-value of the signed-rank test."""
+    return float(stats.wilcoxon(differences).pvalue) if differences.any() else 1.0
+
+
+def clopper_pearson(count: int, total: int) -> Estimate:
+    """A proportion, with its exact 95% interval."""
+    if not total:
+        return Estimate(np.nan, np.nan, np.nan, 0)
+    low, high = stats.binomtest(int(count), int(total)).proportion_ci()
+    return Estimate(count / total, float(low), float(high), int(total))

@@ -17,7 +17,7 @@ from deepvct.engine.imaging.spec import Physics, System, load_system
 from deepvct.engine.kernels.device import Card, Device, choose_device
 from deepvct.engine.phantoms.compartments import make_phantom
 from deepvct.engine.phantoms.outline import Outline
-from deepvct.engine.phantoms.spec import PhantomSpec
+from deepvct.engine.phantoms.spec import PhantomSpec, Texture
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.stages import Stages
 from deepvct.engine.tasks.density import make_sample
@@ -37,6 +37,8 @@ class Workload:
     physics: Physics
     planes: tuple[Reconstruction, ...]
     rounds: int
+    textured_voxel_mm: float = 0.2
+    cone: tuple[float, int, int] = (0.5, 180, 3)  # The voxel in mm, the views and the rounds of the CT scan.
 
     @classmethod
     def of_paper(cls) -> "Workload":
@@ -48,9 +50,8 @@ class Workload:
         """Enough to show that the benchmark runs."""
         system = System(path={"kind": "arc", "views": 5}, detector={"rows": 800, "columns": 200, "pitch_mm": 0.3})
         planes = tuple(Reconstruction(plane_spacing_mm=spacing, pixel_mm=1) for spacing in (1, 2))
-        return cls(
-            PhantomSpec(volume_ml=100, voxel_mm=0.4, compartments=60), system, Physics(photons=20_000), planes, 1
-        )
+        phantom = PhantomSpec(volume_ml=100, voxel_mm=0.4, compartments=60)
+        return cls(phantom, system, Physics(photons=20_000), planes, 1, 0.8, (2, 45, 1))
 
     @property
     def label_shape(self) -> tuple[int, ...]:
@@ -101,6 +102,19 @@ def measure_case(work: Workload, device_kind: str) -> dict[str, Any]:
     if isinstance(device, Card):
         figures["card_seconds"] = median(_card_seconds(work, index, device) for index in rounds)
     return figures
+
+
+def measure_texture(work: Workload, device_kind: str) -> dict[str, float]:
+    """A textured phantom and its views. The first round, which loads the kernels, is left out."""
+    device = choose_device(device_kind)
+    spec = work.phantom.model_copy(update={"voxel_mm": work.textured_voxel_mm, "texture": Texture()})
+
+    def views(index: int) -> None:
+        rng = np.random.default_rng(index)
+        scan(make_phantom(spec, rng, device), work.system, rng, physics=work.physics, device=device)
+
+    _, *rounds = (timed(functools.partial(views, index))[1] for index in range(work.rounds + 1))
+    return {"seconds": median(each.wall for each in rounds), "cpu_seconds": median(each.cpu for each in rounds)}
 
 
 def _card_seconds(work: Workload, index: int, card: Card) -> float:

@@ -45,7 +45,7 @@ def compare_with_rtk(work: Workload) -> dict[str, Any]:
     for turn in range(work.rounds):
         share = slice(turn, None, work.rounds)
         ours.append(timed(forward)[1].cpu)
-        theirs[share], seconds = _joseph(volume, grid, views[share])
+        theirs[share], seconds = joseph(volume, grid, views[share])
         rtk_seconds += seconds
         cases.append(time_stored(work, turn + 1, "cpu").cpu)
     del volume
@@ -94,26 +94,26 @@ def comparison(our_seconds: float, rtk_seconds: float, ours: np.ndarray, theirs:
     }
 
 
-def _joseph(volume: np.ndarray, grid: Grid, views: Views) -> tuple[np.ndarray, float]:
+def joseph(volume: np.ndarray, grid: Grid, views: Views) -> tuple[np.ndarray, float]:
     blank = np.full((len(views), *views.shape), 0, np.float32)
-    inputs = _detector_image(blank, views), _volume_image(volume, grid)
-    geometry = _geometry(views.source, views.corner, views.column_step, views.row_step)
-    return _run(lambda rtk: rtk.JosephForwardProjectionImageFilter, inputs, geometry)
+    inputs = _detector_image(blank, views), volume_image(volume, grid)
+    geometry = rtk_geometry(views.source, views.corner, views.column_step, views.row_step)
+    return run_filter(lambda rtk: rtk.JosephForwardProjectionImageFilter[tuple(map(type, inputs))], inputs, geometry)
 
 
 def _back_projection(images: np.ndarray, views: Views, grid: Grid) -> tuple[np.ndarray, float]:
     """Exchanging the detector's axes would turn its face away from the source, so x is reversed as well."""
     turned = np.ascontiguousarray(images[..., ::-1].mT)
-    inputs = _volume_image(np.full(grid.shape, 0, np.float32), grid), _detector_image(turned, views)
+    inputs = volume_image(np.full(grid.shape, 0, np.float32), grid), _detector_image(turned, views)
     corner = views.corner + views.shape[1] * views.column_step
-    geometry = _geometry(views.source, corner, views.row_step, -views.column_step)
-    return _run(lambda rtk: rtk.BackProjectionImageFilter, inputs, geometry)
+    geometry = rtk_geometry(views.source, corner, views.row_step, -views.column_step)
+    return run_filter(lambda rtk: rtk.BackProjectionImageFilter[tuple(map(type, inputs))], inputs, geometry)
 
 
-def _run(template: Callable[[Any], Any], inputs: tuple[Any, Any], geometry: Any) -> tuple[np.ndarray, float]:
+def run_filter(kind: Callable[[Any], Any], inputs: tuple[Any, Any], geometry: Any) -> tuple[np.ndarray, float]:
     import itk
 
-    step = template(itk.RTK)[type(inputs[0]), type(inputs[1])].New()
+    step = kind(itk.RTK).New()
     for number, image in enumerate(inputs):
         step.SetInput(number, image)
     step.SetGeometry(geometry)
@@ -121,7 +121,7 @@ def _run(template: Callable[[Any], Any], inputs: tuple[Any, Any], geometry: Any)
     return itk.array_from_image(step.GetOutput()), seconds
 
 
-def _geometry(source: np.ndarray, corner: np.ndarray, first_axis: np.ndarray, second_axis: np.ndarray) -> Any:
+def rtk_geometry(source: np.ndarray, corner: np.ndarray, first_axis: np.ndarray, second_axis: np.ndarray) -> Any:
     """From (views, 3) vectors in our order, which is the reverse of ITK's."""
     import itk
 
@@ -136,10 +136,10 @@ def _geometry(source: np.ndarray, corner: np.ndarray, first_axis: np.ndarray, se
 
 def _detector_image(images: np.ndarray, views: Views) -> Any:
     pixel = views.pixel_mm
-    return _volume_image(images, Grid(images.shape, (1, pixel, pixel), (0, pixel / 2, pixel / 2)))
+    return volume_image(images, Grid(images.shape, (1, pixel, pixel), (0, pixel / 2, pixel / 2)))
 
 
-def _volume_image(data: np.ndarray, grid: Grid) -> Any:
+def volume_image(data: np.ndarray, grid: Grid) -> Any:
     import itk
 
     image = itk.image_view_from_array(data)

@@ -11,7 +11,8 @@ from typing import Any
 
 import deepvct
 from deepvct.engine.bench import growth
-from deepvct.engine.bench.case import Workload, measure_case
+from deepvct.engine.bench.case import Workload, measure_case, measure_texture
+from deepvct.engine.bench.cone import compare_cone
 from deepvct.engine.bench.measures import in_fresh_process, timed
 from deepvct.engine.bench.rtk import compare_with_rtk
 from deepvct.engine.bench.training import training_voxels_a_second
@@ -32,6 +33,8 @@ def benchmark(listener: Listener = ignore, device: Device = CPU, work: Workload 
     parts: dict[str, Callable[[], Figures | str]] = {
         "Timing the case": lambda: {"case": in_fresh_process(cores(), measure_case, work, kind)},
         "Timing RTK": lambda: _beside_rtk(work),
+        "Timing CT": lambda: in_fresh_process(1, compare_cone, _has_rtk(), *work.cone),
+        "Timing texture": lambda: {"texture": in_fresh_process(cores(), measure_texture, work, kind)},
         "Timing other sizes": lambda: {"growth": in_fresh_process(cores(), growth.with_voxels_and_views, work, kind)},
         "Timing two workers": lambda: _workers(work, kind),
         "Measuring a run's memory": lambda: _run_memory(work, kind),
@@ -61,11 +64,13 @@ def benchmark(listener: Listener = ignore, device: Device = CPU, work: Workload 
     return figures | {"left_out": left_out}
 
 
-def _beside_rtk(work: Workload) -> Figures | str:
+def _has_rtk() -> bool:
     itk = importlib.util.find_spec("itk")
-    if itk is None or not any(
-        Path(folder, "RTKPython.py").is_file() for folder in itk.submodule_search_locations or ()
-    ):
+    return bool(itk and any(Path(each, "RTKPython.py").is_file() for each in itk.submodule_search_locations or ()))
+
+
+def _beside_rtk(work: Workload) -> Figures | str:
+    if not _has_rtk():
         return "RTK, which is not installed: add the 'bench' extra"
     # RTK's copy of the phantom has four bytes a voxel. The labels, a case and the back-projections take as much again.
     if (needed := 8 * math.prod(work.label_shape)) > free_memory_bytes():

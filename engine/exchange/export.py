@@ -10,6 +10,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.exchange.projections import Geometry, read_stack
+from deepvct.engine.exchange.study_export import export_study
 from deepvct.engine.formats.files import read_json, require_empty, write_json
 from deepvct.engine.formats.images import content_hash, read_image
 from deepvct.engine.formats.layers import read_layer
@@ -18,9 +19,10 @@ from deepvct.engine.formats.volumes import OUR_WORLD, World, write_volume
 from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.kernels.device import Device, choose_device
 from deepvct.engine.progress import Listener, Progress, ignore
-from deepvct.engine.tasks.catalogue import task_module
+from deepvct.engine.tasks.catalogue import study_of
+from deepvct.engine.tasks.density import make_sample
 from deepvct.engine.tasks.task import is_mostly
-from deepvct.engine.trial.case import scans_of
+from deepvct.engine.trial.case import visits_of
 from deepvct.engine.trial.cohort import SPLITS, Case
 from deepvct.engine.trial.folder import Run
 from deepvct.engine.trial.plan import require_room
@@ -86,6 +88,10 @@ def export(
         return {"folder": str(out), "format": format, "cases": 1, "arms": 1}
     run = run if isinstance(run, Run) else Run(run)
     folders, rows = run.trial.arm_folders(), _chosen(run, cases, arm)
+    if run.trial.task.IS_STUDY:
+        if study_of(run.trial.task).remake and not run.trial.cohort.files:
+            _subjects(run, rows)
+        return export_study(run, rows, format, resolution, out, choose_device(device), listener)
     if format == "nnunet":
         if (rows["split"] == "test").all():
             raise InputError("An nnU-Net data set needs training cases. Choose some, or the format nifti.")
@@ -125,7 +131,7 @@ def _chosen(run: Run, cases: Sequence[str], arm: str | None) -> Any:
 
 def _subjects(run: Run, rows: Any) -> dict[Case, Subject | None]:
     """Refuses cases that would come out differently now."""
-    subjects, arms = find_subjects(run.trial.cohort, run.trial.seed), run.trial.arms()
+    subjects, arms = find_subjects(run.trial), run.trial.arms()
     for row in rows.drop_duplicates("case").itertuples():
         subject = subjects.get(case := Case.named(row.case))
         if sample_key(run.trial, arms[row.arm], case, digest(subject.hashes()) if subject else None) != row.sample:
@@ -141,17 +147,18 @@ def _items(
 ) -> Iterator[tuple[str, _Item]]:
     """One case in each arm. With ``subjects`` it is scanned again."""
     trial, case = run.trial, Case.named(rows["case"].iloc[0])
-    scans = scans_of(trial.seed, case, map(trial.arm, rows["arm"]), device, subjects.get(case))
+    visits = visits_of(trial.seed, trial.task, case, map(trial.arm, rows["arm"]), device, subjects.get(case))
     for row in rows.itertuples():
         sample, scan = Sample(run.store.sample(row.sample)), None
         layers = {name: read_layer(sample.path, name) for name in _FOLDERS}
         if subjects:
-            phantom, _, arm, made, stages = next(scans)
+            arm = next(visits)
+            phantom, made, stages = arm.phantom, arm.scan(), arm.stages
             spec, height_mm = arm.reconstruction, arm.system.support_height_mm
             if resolution == "full":
                 whole = dict.fromkeys(("slab_mm", "planes", "pixels", "scored_spacing_mm"))
                 spec = spec.model_copy(update=whole | {"pixel_mm": arm.system.detector.pixel_mm})
-                layers = task_module(trial.task).make_sample(phantom, made.projections, height_mm, spec, device, stages)
+                layers = make_sample(phantom, made.projections, height_mm, spec, device, stages)
             views = made.projections.views
             images = Projections(device.get(made.projections.counts), device.get(made.projections.flat), views)
             scan = (images, Geometry(arm.system, views, phantom.grid, sample.world, spec), asdict(made.exposure))
@@ -202,6 +209,8 @@ def _write_dicom(item: _Item, paths: Mapping[str, Path], projections: Path) -> N
     from deepvct.engine.formats import dicom_out
 
     study = dicom_out.Study(item.key, *item.group, item.view, item.is_synthetic)
+    if item.scan and item.scan[1].system.is_ct:
+        raise InputError("Our DICOM files are of mammography and tomosynthesis. Export a CT scan as nifti or tiff.")
     if item.scan:
         made, geometry, exposure = item.scan
         system, sources = geometry.system, made.views.source

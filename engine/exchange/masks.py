@@ -20,7 +20,8 @@ from deepvct.engine.reconstruction.imported import as_mask, is_mask
 from deepvct.engine.spec import parse
 from deepvct.engine.tasks.density import TASK, measure
 from deepvct.engine.tasks.spec import Density
-from deepvct.engine.trial.comparisons import DETECT, by_seed_and_group, compare, split
+from deepvct.engine.trial.comparisons import by_seed_and_group, compare_headlines, split
+from deepvct.engine.trial.subjects import patient_of
 from deepvct.engine.volume import Grid, Volume, lattice_offset, resampled
 
 
@@ -90,10 +91,8 @@ def _summarise(cases: pd.DataFrame, by: str | None) -> dict[str, Any]:
     found["intervals"] = {name: each._asdict() for name, each in means.items()}
     if len(first) < len(cases):
         fixed = pd.DataFrame(columns=["model", "kind", "arm", "source", "source_arm"]).assign(is_network=False)
-        tables = [compare(cases, fixed, {"": {}}, m.name, DETECT * m.bounds[1]) for m in TASK.metrics if m.headline]
-        found["comparisons"] = [
-            row for each in tables for row in each.drop(columns=["arm", "other_arm", "seeds"]).to_dict("records")
-        ]
+        table = compare_headlines(cases, fixed, {"": {}}, TASK.metrics)
+        found["comparisons"] = table.drop(columns=["arm", "other_arm", "seeds"]).to_dict("records")
     if by:
         groups, tests = (each.drop(columns="arm").to_dict("records") for each in split(cases, "dice", "by", (0, 1)))
         found |= {"groups": groups, "tests": tests}
@@ -125,8 +124,8 @@ def _read_columns(table: str | Path | None, by: str | None, names: list[str]) ->
         values: list[Any] = [rows[name].number(by or "") for name in names]
     except InputError:
         values = [(text := rows[name].text(by or "")) and text.casefold() for name in names]
-    groups = [rows[name].text("group") or rows[name].text("patient") or f"the case {name}" for name in names]
-    return pd.DataFrame({"case": names, "group": [each.casefold() for each in groups], "by": values})
+    groups = [patient_of(rows[name]) or f"the case {name}" for name in names]
+    return pd.DataFrame({"case": names, "group": groups, "by": values})
 
 
 def _count(truth: Path, prediction: Path, outline: Path | None, label: int | None, threshold: float) -> np.ndarray:

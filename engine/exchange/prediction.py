@@ -9,13 +9,16 @@ from scipy import special
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.files import require_new
 from deepvct.engine.formats.images import Spacing, read_image
-from deepvct.engine.formats.volumes import OUR_WORLD, check_ending, turned, write_volume
+from deepvct.engine.formats.volumes import OUR_WORLD, Image, check_ending, turned, write_volume
 from deepvct.engine.kernels.device import choose_device
-from deepvct.engine.learning.examples import Example
-from deepvct.engine.learning.models import Model
+from deepvct.engine.learning.examples import Example, resized
+from deepvct.engine.learning.models import Model, read_card_data
 from deepvct.engine.reconstruction.imported import as_reconstructed, near_grid, seat
+from deepvct.engine.tasks.catalogue import study_of
+from deepvct.engine.tasks.study import Given
+from deepvct.engine.tasks.trained import StudyModel
 from deepvct.engine.trial.folder import Run, is_run
-from deepvct.engine.volume import Volume, resampled, triple
+from deepvct.engine.volume import Grid, Volume, resampled, triple
 
 _SAME_UNITS = 2.0
 
@@ -32,7 +35,7 @@ def predict(
     """Write the mask of dense tissue, and perhaps its probability, on the image's own voxels. Returns the density.
 
     ``model`` is a model's folder, or a run for the model with the best validation Dice. Without a mask of the
-    breast's ``outline``, that is estimated.
+    breast's ``outline``, that is estimated. A risk-map or lesion-roi model writes its classes instead.
     """
     targets = [Path(each) for each in (out, probability) if each]
     for target in targets:
@@ -41,6 +44,8 @@ def predict(
     if len({each.absolute() for each in targets}) < len(targets):
         raise InputError(f"The mask and the probability would both be {out}. Give each a name of its own.")
     folder = best_model(Path(model))
+    if "task" in read_card_data(folder):
+        return _by_study(folder, read_image(image, spacing_mm), targets, device)
     trained, given = Model.load(folder), read_image(image, spacing_mm)
     card, seated = trained.card, seat(given, read_image(outline) if outline else None)
     whole = card.reconstruction.model_copy(update={"slab_mm": None, "planes": None})
@@ -75,6 +80,28 @@ def predict(
     }
 
 
+def _by_study(folder: Path, given: Image, targets: list[Path], device: str) -> dict[str, Any]:
+    """The classes and the lesions' probability, stretched back onto the image's own pixels."""
+    trained = StudyModel.load(folder)
+    task, read = trained.card.task, study_of(trained.card.task).import_sample
+    if trained.card.model.kind != "segmenter" or read is None:
+        raise InputError(f"{folder} holds no network that labels pixels. For an acr run, use 'deepvct acr'.")
+    found, shape = trained.predictor(choose_device(device).kind)(read(task, Given(given))), given.planes.shape
+    grid = Grid(shape, triple([1, *(each or 1 for each in given.spacing_mm)][-3:]), (0, 0, 0))
+    nearest = np.ix_(
+        *(((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(shape, found["labels"].grid.shape, strict=True))
+    )
+    labels, chance = found["labels"].data[nearest], resized(found["probability"].data.astype(np.float32), shape)
+    for target, data in zip(targets, (labels, chance), strict=False):
+        write_volume(target, Volume(data, grid), given.world or OUR_WORLD)
+    return {
+        "task": task.kind,
+        "pixels": np.bincount(labels.ravel()).tolist(),
+        "model": str(folder),
+        "remarks": list(given.remarks),
+    }
+
+
 def best_model(folder: Path) -> Path:
     """A model's own folder; or of a run, or of one of its models with several trainings, the best on validation."""
     run = next((each for each in (folder, folder.absolute().parent.parent) if is_run(each)), None)
@@ -84,4 +111,6 @@ def best_model(folder: Path) -> Path:
     models = models if run is folder else models[models["model"] == folder.name]
     if models.empty:
         raise InputError(f"{folder} holds no model that was trained there. Choose a folder under a run's models/.")
+    if "validation_loss" in models:
+        return run / models["folder"][models["validation_loss"].fillna(np.inf).idxmin()]
     return run / models["folder"][models["validation_dice"].fillna(0).idxmax()]

@@ -32,6 +32,9 @@ class Geometry:
     box: Grid
     world: World
     reconstruction: Reconstruction
+    kvp: float | None = None
+    has_scatter: bool = True
+    """CT's corrections need these two."""
 
     def plain(self) -> dict[str, Any]:
         return {
@@ -41,6 +44,7 @@ class Geometry:
             "object": {"low_zyx_mm": self.box.low_mm.tolist(), "size_zyx_mm": self.box.size_mm.tolist()},
             "world": self.world.plain(),
             "reconstruction": self.reconstruction.model_dump(mode="json"),
+            "beam": {"kvp": self.kvp, "has_scatter": self.has_scatter},
         }
 
     @classmethod
@@ -55,7 +59,8 @@ class Geometry:
             views = Views(first, others[0], others[1], others[2], (shape[1], shape[2]))
             box = Grid.from_corner((1, 1, 1), data["object"]["size_zyx_mm"], data["object"]["low_zyx_mm"])
             system, spec = parse(System, data["system"], str(source)), data["reconstruction"]
-            made = cls(system, views, box, World.from_plain(data["world"]), parse(Reconstruction, spec, str(source)))
+            world, spec = World.from_plain(data["world"]), parse(Reconstruction, spec, str(source))
+            made = cls(system, views, box, world, spec, **data.get("beam", {}))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The geometry in {source} is damaged ({error!r}). Write the projections again.") from None
         if len(views) != shape[0]:

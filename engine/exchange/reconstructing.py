@@ -15,7 +15,7 @@ from deepvct.engine.imaging.geometry import source_positions, system_views, view
 from deepvct.engine.imaging.spec import System, load_system
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.phantoms.phantom import seated_grid
-from deepvct.engine.reconstruction.methods import reconstruct
+from deepvct.engine.reconstruction.methods import reconstruct_regions
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import parse
 from deepvct.engine.trial.plan import require_room, scan_bytes
@@ -72,6 +72,10 @@ def reconstruct_files(
         ] * bool(differs)
         if thickness_mm or spacing_mm:
             raise InputError("The files record their exact geometry. To change it, add --geometry system.")
+    elif scanner and scanner.is_ct:
+        raise InputError(
+            "CT projections are reconstructed only with the geometry that simulate writes. Give its folder."
+        )
     else:
         pixel_mm = spacing_mm or stack.pixel_mm
         layout = _geometry(stack, _system(stack, scanner, geometry, pixel_mm, remarks), thickness_mm)
@@ -83,8 +87,8 @@ def reconstruct_files(
             )
     spec = parse(Reconstruction, layout.reconstruction.model_dump() | dict(settings or {}), under="reconstruction")
     require_room(scan_bytes(layout.box, layout.views, spec.grid(layout.box), spec), 0, out)
-    made = Projections(counts, air, layout.views)
-    volume = reconstruct(made, layout.box, layout.system.support_height_mm, spec, chosen)
+    made, kvp = Projections(counts, air, layout.views, layout.has_scatter), layout.kvp or 0
+    (volume,) = reconstruct_regions(made, layout.box, layout.system, kvp, spec, [spec.grid(layout.box)], chosen)
     write_volume(out, volume, layout.world)
     about = {"file": str(out), "shape": list(volume.grid.shape), "spacing_mm": list(volume.grid.spacing_mm)}
     return about | {"views": len(counts), "method": spec.method, "device": chosen.name, "remarks": remarks}

@@ -1,4 +1,4 @@
-"""TIFF and NumPy files, which often do not say how large their voxels are."""
+"""TIFF, NumPy and HDF5 files, which often do not say how large their voxels are."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.volumes import Image, World, as_grey, check_size
+from deepvct.engine.formats.volumes import Image, World, as_grey, check_expansion, check_size
 from deepvct.engine.volume import Triple
 
 _MM = {"mm": 1.0, "cm": 10.0, "um": 1e-3, "µm": 1e-3, "\\u00B5m": 1e-3, "micron": 1e-3}
@@ -29,6 +29,28 @@ def read_numpy(path: Path) -> Image:
     if held.dtype.kind not in "biuf":
         raise InputError(f"{path} holds {held.dtype}, and not real numbers. Save it as integers or floats.")
     return Image(np.array(held, held.dtype.newbyteorder("="), order="C"), (None,) * held.ndim, None, "NumPy")
+
+
+def read_hdf5(path: Path) -> Image:
+    """The data set ``volume``, or the only one. Links to other files are not followed."""
+    import h5py
+
+    try:
+        with h5py.File(path) as file:
+            own = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
+            names = [name for name in own if getattr(file[name], "ndim", 0) > 1]
+            if "volume" not in names and len(names) != 1:
+                raise InputError(
+                    f"{path} has no data set 'volume', and not one image alone. Name the one that is meant so."
+                )
+            held = file["volume" if "volume" in names else names[0]]
+            check_size(path, held.shape)
+            if held.dtype.kind not in "biuf" or held.external or held.is_virtual:
+                raise InputError(f"{path} does not itself hold real numbers. Save it as integers or floats.")
+            check_expansion(path, held.nbytes)
+            return Image(held[...].astype(held.dtype.newbyteorder("=")), (None,) * held.ndim, None, "HDF5")
+    except OSError as error:
+        raise InputError(f"{path} is no whole HDF5 file ({error!s:.80}). Save it again.") from None
 
 
 def read_tiff(path: Path) -> Image:

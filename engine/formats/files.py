@@ -1,8 +1,8 @@
 """Writing so that a kill or a full disk never leaves half a file under the real name."""
 
 import json
-import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,13 +17,16 @@ PARTIAL = ".partial-"
 def replacing(target: Path) -> Iterator[Path]:
     """Give a path beside ``target`` to write a file or folder at, and rename it when the block ends well."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"{PARTIAL}{os.getpid()}-{target.name}")
+    partial = target.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{target.name}")
+    old = partial.with_name(f"{partial.name}-old")
     try:
         yield partial
         if target.is_dir():
-            shutil.rmtree(target)
+            # It leaves whole, so that a kill cannot leave a part of it under its name.
+            target.replace(old)
         partial.replace(target)
     finally:
+        remove(old)
         remove(partial)
 
 
@@ -32,6 +35,12 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def discard(path: Path) -> None:
+    """Remove a file or a folder at one stroke, as far as its name goes."""
+    if path.exists():
+        remove(path.replace(path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}")))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.arrays import read_numpy, read_tiff
+from deepvct.engine.formats.arrays import read_hdf5, read_numpy, read_tiff
 from deepvct.engine.formats.dicom import is_dicom, read_dicom
 from deepvct.engine.formats.files import contents
 from deepvct.engine.formats.itk import read_itk
+from deepvct.engine.formats.layers import read_layer
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, World, check_size, shape_text, toward, turned
 from deepvct.engine.volume import Volume
 
 Spacing = float | Sequence[float] | None
 _PLANES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".npy")
-_ENDINGS = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd", ".nhdr", ".npz", ".dcm", *_PLANES)
+_ENDINGS = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd", ".nhdr", ".npz", ".h5", ".hdf5", ".dcm", *_PLANES)
 
 
 def read_image(path: str | Path, spacing_mm: Spacing = None) -> Image:
-    """A file, or a folder of planes or of one DICOM series.
+    """A file, or a folder of planes or of one DICOM series, or a run's stored sample.
 
     ``spacing_mm`` is one number, which stands in for what the file does not state, or one for each axis in the array's
     order, which replace the file's.
@@ -83,12 +84,20 @@ def named_images(folder: Path) -> dict[str, Path]:
         raise InputError(f"There is no folder {folder}. Check the path.")
     found: dict[str, Path] = {}
     for path in in_order(folder):
-        ending = next((end for end in _ENDINGS if path.name.lower().endswith(end)), "")
-        if ending or path.is_dir() or is_dicom(path):
-            if (name := path.name[: len(path.name) - len(ending)]) in found:
+        if path.is_dir() or is_image(path):
+            if (name := stem_of(path.name)) in found:
                 raise InputError(f"{folder} holds both {found[name].name} and {path.name}. Remove one.")
             found[name] = path
     return found
+
+
+def stem_of(name: str) -> str:
+    """A file's name without the ending of an image."""
+    return next((name[: -len(end)] for end in _ENDINGS if name.lower().endswith(end)), name)
+
+
+def is_image(path: Path) -> bool:
+    return stem_of(path.name) != path.name or is_dicom(path)
 
 
 def in_order(folder: Path) -> list[Path]:
@@ -127,10 +136,15 @@ def _read_file(path: Path) -> Image:
         return read_dicom([path], path)
     if path.suffix.lower() in (".tif", ".tiff"):
         return read_tiff(path)
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        return read_hdf5(path)
     return read_numpy(path) if path.suffix.lower() in (".npy", ".npz") else read_itk(path)
 
 
 def _read_folder(folder: Path) -> Image:
+    if (folder / "image" / "zarr.json").is_file():
+        held = read_layer(folder, "image")
+        return Image(held.data, held.grid.spacing_mm, OUR_WORLD.from_point(np.array(held.grid.origin_mm)), "sample")
     files = files_of(folder)
     if series := [path for path in files if is_dicom(path)]:
         return read_dicom(series, folder)

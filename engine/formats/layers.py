@@ -1,7 +1,8 @@
 """Named volumes and their facts in one folder, each volume an OME-Zarr 0.5 image."""
 
+import functools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,30 @@ from deepvct.engine.formats.files import read_json, replacing
 from deepvct.engine.volume import Grid, Volume, triple
 
 _CHUNK_VOXELS = 2**22
+
+
+class Layers(Mapping[str, Volume]):
+    """Named volumes, and facts about them. A volume may be a function, which reads it each time that it is wanted."""
+
+    def __init__(self, volumes: Mapping[str, Volume | Callable[[], Volume]], facts: Mapping[str, Any]) -> None:
+        self._volumes, self.facts = volumes, dict(facts)
+
+    @classmethod
+    def open(cls, path: Path) -> "Layers":
+        held = _attributes(path)
+        return cls({name: functools.partial(read_layer, path, name) for name in held["layers"]}, held["facts"])
+
+    def __getitem__(self, name: str) -> Volume:
+        return held() if callable(held := self._volumes[name]) else held
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._volumes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._volumes)
+
+    def __len__(self) -> int:
+        return len(self._volumes)
 
 
 def write_layers(path: Path, layers: Mapping[str, Volume], facts: Mapping[str, Any]) -> None:
@@ -46,23 +71,33 @@ def read_layer(path: Path, name: str) -> Volume:
     attributes = _attributes(path / name)
     try:
         data = np.asarray(zarr.open_array(str(path / name / "0"), mode="r")[...])
-    except (OSError, RuntimeError, ValueError):
+    except Exception:  # Its codecs fail in many ways on a damaged file.
         data = None
     if data is None or zlib.crc32(data.data) != attributes["crc32"]:
-        raise _damaged(path)
+        raise damaged(path)
     scale, shift = attributes["ome"]["multiscales"][0]["datasets"][0]["coordinateTransformations"]
     return Volume(data, Grid(data.shape, triple(scale["scale"]), triple(shift["translation"])))
+
+
+def is_whole(path: Path) -> bool:
+    """Whether every layer reads as it was written."""
+    try:
+        for name in layer_names(path):
+            read_layer(path, name)
+    except InputError:
+        return False
+    return True
 
 
 def _attributes(path: Path) -> dict[str, Any]:
     try:
         return read_json(path / "zarr.json")["attributes"]
-    except (OSError, InputError):
-        raise _damaged(path) from None
+    except (OSError, InputError, KeyError, TypeError):
+        raise damaged(path) from None
 
 
-def _damaged(path: Path) -> InputError:
-    return InputError(f"{path} is missing or damaged. Remove it and the run's results folder, and run the trial again.")
+def damaged(path: Path) -> InputError:
+    return InputError(f"{path} is missing or damaged. Run the trial again, which makes it anew.")
 
 
 def _ome(grid: Grid) -> dict[str, Any]:

@@ -19,7 +19,11 @@ def write_html(path: Path, template: Path, **values: Any) -> None:
     write_text(path, environment.get_template(template.name).render(version=__version__, **values))
 
 
-def _png(figure: Any) -> str:
+def as_png(figure: Any, dpi: int = 130) -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=130)
-    return f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
+    figure.savefig(stream, format="png", dpi=dpi)
+    return stream.getvalue()
+
+
+def _png(figure: Any) -> str:
+    return f"data:image/png;base64,{base64.b64encode(as_png(figure)).decode()}"

@@ -46,19 +46,24 @@ class Row:
             raise InputError(f"{self.place}: '{cell}' under {column} is not a number. Write it like 1.25.") from None
 
 
-def read_table(path: Path, required: Sequence[str]) -> list[Row]:
-    """The rows under the first line that names all ``required`` columns, with any separator and letter case."""
+def read_table(path: Path, required: Sequence[str | tuple[str, ...]]) -> list[Row]:
+    """The rows under the first line that names all ``required`` columns, with any separator and letter case.
+
+    Of a tuple of names, one is enough.
+    """
     text = read_text(path, MAX_BYTES)
-    wanted = {plain_name(name) for name in required}
+    choices = [(each,) if isinstance(each, str) else each for each in required]
     try:
         for separator in _SEPARATORS:
             lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
             for _, line in zip(range(_HEADER_WITHIN), lines, strict=False):
-                if wanted <= set(header := [plain_name(cell) for cell in line]):
+                header = [plain_name(cell) for cell in line]
+                if all(any(plain_name(name) in header for name in names) for names in choices):
                     return _rows(path, header, lines)
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}. Save it as CSV.") from None
-    raise InputError(f"{path} has no header line with the columns {', '.join(required)}. Add one, or check the names.")
+    wanted = ", ".join(" or ".join(names) for names in choices)
+    raise InputError(f"{path} has no header line with the columns {wanted}. Add one, or check the names.")
 
 
 def _rows(path: Path, header: list[str], lines: Any) -> list[Row]:

@@ -24,6 +24,7 @@ class Projections:
     counts: Array
     flat: Array
     views: Views
+    has_scatter: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,7 @@ def detect(
         if physics.electronic_noise:
             electronic *= np.float32(detector.noise_electrons * detector.binning)
             counts[view] += electronic
-    return Projections(counts, flat, views)
+    return Projections(counts, flat, views, scatter is not None)
 
 
 def _detector_taps(detector: Detector) -> tuple[np.ndarray, np.ndarray]:

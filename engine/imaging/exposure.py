@@ -7,7 +7,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.detector import Response, absorbed_kev
-from deepvct.engine.imaging.geometry import Views, system_views
+from deepvct.engine.imaging.geometry import Views, at_rest, system_views
 from deepvct.engine.imaging.spec import Exposure, Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum, beam_at_paddle
 from deepvct.engine.imaging.transport import glandular_dose
@@ -44,6 +44,7 @@ def choose_kvp(system: System, exposure: Exposure, thickness_mm: float) -> float
 
 def scan_beam(system: System, kvp: float, thickness_mm: float) -> Spectrum:
     """The beam that meets the paddle."""
+    system = at_rest(system, thickness_mm) if system.is_ct else system
     views = system_views(system)
     return beam_at_paddle(system, kvp, thickness_mm, views.source[views.central, 0])
 
@@ -79,7 +80,11 @@ def _reference_signal(system: System) -> float:
 
 
 def incident_beam(system: System, kvp: float, thickness_mm: float) -> tuple[float, float]:
-    """The HVL in mm of aluminium, and the air kerma in mGy for each mAs, at the top of the breast."""
+    """The HVL in mm of aluminium, and the air kerma in mGy for each mAs, at the top of the breast.
+
+    In CT they are those at the axis, free in air.
+    """
+    system, thickness_mm = (at_rest(system, 0), 0.0) if system.is_ct else (system, thickness_mm)
     beam = scan_beam(system, kvp, thickness_mm).through_plate(system.paddle)
     top = np.array([system.support_height_mm + thickness_mm, 0, 0])
     distances = np.linalg.norm(system_views(system).source - top, axis=1)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.imaging.spec import Arc, Line, Positions, System
+from deepvct.engine.imaging.spec import Arc, Exposure, Line, Orbit, Positions, System
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.volume import Array, Grid
 
@@ -50,6 +50,11 @@ class Views:
     @property
     def is_level(self) -> bool:
         return not self.row_step[:, 0].any()
+
+    @property
+    def is_orbit(self) -> bool:
+        """Whether the source ever passes under the detector."""
+        return bool((self.source[:, 0] < self.corner[:, 0]).any() and (self.row_step[:, 1] < 0).any())
 
     @property
     def central(self) -> int:
@@ -127,6 +132,8 @@ def _secant_parts(views: Views, device: Device) -> list[Array]:
 
 def source_positions(system: System) -> np.ndarray:
     path, height = system.path, system.source_height_mm
+    if isinstance(path, Orbit):
+        return system_views(system).source
     if isinstance(path, Positions):
         return np.array(path.xyz_mm)[:, ::-1].copy()
     spread = np.linspace(-0.5, 0.5, path.views) if path.views > 1 else np.zeros(1)
@@ -141,6 +148,8 @@ def source_positions(system: System) -> np.ndarray:
 
 def system_views(system: System) -> Views:
     """The whole detector in every view."""
+    if isinstance(system.path, Orbit):
+        return orbiting(system_views(at_rest(system, 0)), system)
     source, detector = source_positions(system), system.detector
     shape = (detector.rows // detector.binning, detector.columns // detector.binning)
     angles = np.arctan2(source[:, 1], source[:, 0])
@@ -148,6 +157,56 @@ def system_views(system: System) -> Views:
     row_step = detector.pixel_mm * np.column_stack([-np.sin(tilts), np.cos(tilts), 0 * tilts])
     column_step = np.tile((0, 0, detector.pixel_mm), (len(source), 1))
     return Views(source, -row_step * shape[0] / 2, row_step, column_step, shape)
+
+
+def axis_height_mm(system: System) -> float:
+    assert isinstance(system.path, Orbit)
+    return system.source_height_mm - system.path.axis_mm
+
+
+def at_rest(system: System, thickness_mm: float) -> System:
+    """A CT scanner in its first view, as a system whose support holds a breast on the axis."""
+    path = Positions(xyz_mm=((0, 0, system.source_height_mm),))
+    plates = {name: getattr(system, name).model_copy(update={"thickness_mm": 0.0}) for name in ("paddle", "support")}
+    return system.model_copy(
+        update={"path": path, "support_height_mm": axis_height_mm(system) - thickness_mm / 2, **plates}
+    )
+
+
+def orbiting(view: Views, system: System) -> Views:
+    """One view, carried round a CT scanner's axis. The source goes from overhead toward +y."""
+    assert isinstance(system.path, Orbit)
+    angles, axis = (
+        2 * np.pi * np.arange(system.path.views) / system.path.views,
+        np.array([axis_height_mm(system), 0, 0]),
+    )
+
+    def turned(vector: np.ndarray) -> np.ndarray:
+        across = complex(vector[0], vector[1]) * np.exp(1j * angles)
+        return np.column_stack([across.real, across.imag, np.full(len(angles), vector[2])])
+
+    places = (turned(each[0] - axis) + axis for each in (view.source, view.corner))
+    return Views(next(places), next(places), turned(view.row_step[0]), turned(view.column_step[0]), view.shape)
+
+
+def central_view(system: System, exposure: Exposure) -> tuple[System, Exposure]:
+    """The view from most nearly overhead as a scan of its own, with its share of the whole scan's exposure."""
+    views = system_views(system)
+    aec = system.aec.model_copy(update={"reference_mgy": system.aec.reference_mgy / len(views)})
+    path = Positions(xyz_mm=(tuple(views.source[views.central, ::-1].tolist()),))
+    shares = {name: value / len(views) for name in ("mas", "mgd_mgy") if (value := getattr(exposure, name))}
+    return system.model_copy(update={"path": path, "aec": aec}), exposure.model_copy(update=shares)
+
+
+def scanner_kind(system: System) -> str:
+    if system.is_ct:
+        return "CT"
+    return "tomosynthesis" if np.ptp(source_positions(system)[:, 1:], axis=0).any() else "mammography"
+
+
+def lift_mm(system: System, thickness_mm: float) -> float:
+    """How far a phantom's underside is above the detector of the first view."""
+    return axis_height_mm(system) - thickness_mm / 2 if system.is_ct else system.support_height_mm
 
 
 def travel_directions(source: np.ndarray) -> np.ndarray:
@@ -164,11 +223,13 @@ def travel_directions(source: np.ndarray) -> np.ndarray:
 
 def on_support(grid: Grid, system: System) -> Grid:
     """A phantom's grid in the scanner's frame."""
-    return grid.moved((system.support_height_mm, 0, 0))
+    return grid.moved((lift_mm(system, grid.size_mm[0]), 0, 0))
 
 
 def views_of(grid: Grid, system: System) -> Views:
     """The part of the detector that a phantom shades in any view. Refuses a layout that cannot be scanned."""
+    if system.is_ct:
+        return _orbit_views(grid, system)
     views, placed = system_views(system), on_support(grid, system)
     _check_layout(views, placed, system)
     corners = np.array(np.meshgrid(*zip(placed.low_mm, placed.high_mm, strict=True))).reshape(3, -1).T
@@ -183,10 +244,29 @@ def views_of(grid: Grid, system: System) -> Views:
     return views.cropped(first, np.minimum(np.ceil(shadows.max(axis=(0, 1)) + margin), views.shape) - first)
 
 
+def _orbit_views(grid: Grid, system: System) -> Views:
+    """The object is taken to lie within the ellipse in its box, or at most a tenth beyond."""
+    assert isinstance(system.path, Orbit)
+    radius = min(1.1 * grid.size_mm[:2].max(), np.hypot(*grid.size_mm[:2])) / 2
+    if radius >= min(axis_height_mm(system), system.path.axis_mm):
+        which = "source" if radius >= system.path.axis_mm else "detector"
+        raise InputError(f"The {which} of '{system.name}' would pass through the object. Move it from the axis.")
+    view, reach = system_views(at_rest(system, 0)), system.source_height_mm / (system.path.axis_mm - radius)
+    half = system.source_height_mm * radius / np.sqrt(system.path.axis_mm**2 - radius**2)
+    if 2 * half / 1.1 > view.shape[0] * view.pixel_mm:
+        raise InputError(
+            f"The object is wider than the beam of '{system.name}', which CT cannot reconstruct. "
+            "Enlarge system.detector.rows, or choose a narrower breast."
+        )
+    spare = max(int(view.shape[0] / 2 - (half + _MARGIN_MM) / view.pixel_mm), 0)
+    columns = min(view.shape[1], int((grid.high_mm[2] * reach + _MARGIN_MM) / view.pixel_mm))
+    return orbiting(view.cropped((spare, 0), (view.shape[0] - 2 * spare, columns)), system)
+
+
 def in_beam(points: np.ndarray, system: System) -> np.ndarray:
     """Whether each of a phantom's (n, 3) points is imaged in each view: (views, n)."""
     views = system_views(system)
-    pixels = views.pixels_of(points + np.array([system.support_height_mm, 0, 0]))
+    pixels = views.pixels_of(points + np.array([lift_mm(system, points[:, 0].min() + points[:, 0].max()), 0, 0]))
     return np.all((pixels >= -1e-6) & (pixels <= views.shape), axis=2)
 
 

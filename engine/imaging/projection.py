@@ -1,23 +1,28 @@
 """The thickness of two basis materials along every ray. From those, one table gives the polychromatic signal."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
+from scipy.ndimage import correlate1d
 from scipy.optimize import nnls
 
+from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.blur import source_blur
 from deepvct.engine.imaging.geometry import Views
 from deepvct.engine.imaging.spec import Physics, Tube
 from deepvct.engine.imaging.spectrum import Spectrum
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.images import bin_pixels, convolve, warp
+from deepvct.engine.kernels.shadows import sum_shadows
 from deepvct.engine.kernels.splat import MAX_SLAB_PLANES, project_labels, weight_units
 from deepvct.engine.materials import MATERIALS, Material
-from deepvct.engine.volume import Array, Grid
+from deepvct.engine.volume import Array, Grid, Volume
 
 _BLUR_SLAB_MM = 13.0
+_SHEET_MARGIN = 6
 _SHIFT_BY_THICKNESS_MM = 0.25
 _LEVEL_SPLIT, _LEVEL_VIEWS = 3, 4
 # Bilinear interpolation blurs with a variance of 1/6 pixel² on average, which these taps take back.
@@ -84,6 +89,32 @@ def project(
             out[first + k, channel] = bin_pixels(rays, split, device) / split**2
         del images
     return out
+
+
+def add_sheets(
+    thickness: Array,
+    sheets: Sequence[Volume],
+    weights: np.ndarray,
+    views: Views,
+    tube: Tube,
+    physics: Physics,
+    device: Device,
+) -> None:
+    """Add thin level objects in the scanner's frame, each a map of its thickness with its (2,) basis weights."""
+    if sheets and not views.is_level:
+        raise InputError("This phantom's small objects need a level detector. Set system.detector.tilt_deg to 0.")
+    for (sheet, weight), view in product(zip(sheets, weights, strict=True), range(len(views))):
+        start, step = views[[view]].plane_maps(sheet.grid)[0, 0].reshape(2, 2).T
+        first = np.clip(np.floor(start) - _SHEET_MARGIN, 0, views.shape).astype(int)
+        last = np.clip(np.ceil(start + step * sheet.grid.shape[1:]) + _SHEET_MARGIN, 0, views.shape).astype(int)
+        if (last > first).all():
+            maps = np.column_stack([(first - start) / step, 1 / step]).reshape(1, 1, 4)
+            shadow = sum_shadows(sheet.data, maps, tuple(last - first))[0]
+            for axis, taps in enumerate(source_blur(views, sheet.grid.centres_mm(0), tube, physics)[0, view]):
+                shadow = correlate1d(shadow, taps, axis)
+            box = (slice(first[0], last[0]), slice(first[1], last[1]))
+            shadow *= views.cropped(first, last - first).secants(view)
+            thickness[(view, slice(None), *box)] += device.put(weight[:, None, None] * shadow, np.float32)
 
 
 def thickest_mm(thickness: Array, device: Device = CPU) -> np.ndarray:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deepvct.engine.imaging import orbit
 from deepvct.engine.imaging.detector import Projections, Response, detect
 from deepvct.engine.imaging.exposure import Record, automatic_mas, choose_kvp, incident_beam, mas_for_dose, scan_beam
 from deepvct.engine.imaging.geometry import on_support, views_of
-from deepvct.engine.imaging.projection import fit_basis, project, thickest_mm
+from deepvct.engine.imaging.projection import add_sheets, fit_basis, project, thickest_mm
 from deepvct.engine.imaging.scatter import estimate_scatter
 from deepvct.engine.imaging.spec import Exposure, Physics, System
 from deepvct.engine.imaging.transport import glandular_dose
@@ -15,7 +16,7 @@ from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.random import draw_seed
 from deepvct.engine.phantoms.phantom import Phantom
 from deepvct.engine.stages import Stages
-from deepvct.engine.volume import Array
+from deepvct.engine.volume import Array, Volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,21 +53,30 @@ def scan(
     beam = stages.once("spectrum", (system, kvp), lambda: scan_beam(system, kvp, phantom.thickness_mm))
 
     def cast_shadows() -> tuple[Array, Response]:
-        basis = fit_basis([tissue.material for tissue in phantom.tissues], beam)
-        placed = on_support(phantom.grid, system)
-        thickness = project(phantom.labels, placed, basis.weights, views, system.tube, physics, device)
+        materials = [tissue.material for tissue in phantom.tissues]
+        materials += [material for sheet in phantom.sheets for material in (sheet.material, sheet.displaced)]
+        basis, placed = fit_basis(materials, beam), on_support(phantom.grid, system)
+        own, in_sheets = np.split(basis.weights, [len(phantom.tissues)])
+        if system.is_ct:
+            thickness = orbit.project_orbit(phantom.labels, placed, own, views, system, physics, device)
+        else:
+            thickness = project(phantom.labels, placed, own, views, system.tube, physics, device)
+        sheets = [Volume(each.thickness_mm.data, on_support(each.thickness_mm.grid, system)) for each in phantom.sheets]
+        add_sheets(thickness, sheets, in_sheets[0::2] - in_sheets[1::2], views, system.tube, physics, device)
         return thickness, Response.of(beam, system, physics, basis, thickest_mm(thickness, device))
 
     def find_doses() -> list[float | None]:
-        return [glandular_dose(each, system, beam, dose_seed, device) for each in (coarse, coarse.made_uniform(device))]
+        dose = orbit.orbit_dose if system.is_ct else glandular_dose
+        return [dose(each, system, beam, dose_seed, device) for each in (coarse, coarse.made_uniform(device))]
 
+    find_scatter = orbit.orbit_scatter if system.is_ct else estimate_scatter
     thickness, response = stages.once("projection", (system, kvp, physics), cast_shadows)
     coarse = stages.once("coarse copy", None, lambda: phantom.coarse(coarse_seed, device))
     own, uniform = stages.once("dose", (system, kvp), find_doses)
     scatter = stages.once(
         "scatter",
         (system, kvp, physics.scatter, physics.photons, physics.partial_absorption),
-        lambda: estimate_scatter(coarse, system, beam, physics, scatter_seed, device) if physics.scatter else None,
+        lambda: find_scatter(coarse, system, beam, physics, scatter_seed, device) if physics.scatter else None,
     )
 
     def expose() -> Scan:
@@ -74,6 +84,8 @@ def scan(
             control, mas = "manual", exposure.mas
         elif exposure.mgd_mgy is not None:
             control, mas = f"dose to the {exposure.dose_to} breast", mas_for_dose(exposure, own, uniform)
+        elif system.is_ct:
+            control, mas = "automatic", mas_for_dose(Exposure(mgd_mgy=system.aec.reference_mgy), own, uniform)
         else:
             control, mas = "automatic", automatic_mas(thickness, response, views, system, device)
         hvl, kerma = incident_beam(system, kvp, phantom.thickness_mm)

@@ -57,6 +57,14 @@ class Positions(Spec):
     )
 
 
+class Orbit(Spec):
+    """Cone-beam CT. Source and detector circle the breast, which hangs along x, in the plane of the chest wall."""
+
+    kind: Literal["orbit"] = "orbit"
+    views: int = setting(300, "Number of projections over 360°", ge=8, le=1000)
+    axis_mm: float = setting(511.0, "From the source to the axis", "mm", ge=100, le=2000)
+
+
 class Tube(Spec):
     anode: Literal["W", "Mo", "Rh"] = setting("W", "Anode material")
     anode_angle_deg: float = setting(16.0, "Angle between the anode's face and the central ray", "°", ge=5, le=45)
@@ -109,7 +117,10 @@ class AntiScatterGrid(Spec):
 
 
 class Aec(Spec):
-    """Automatic exposure control. It gives every breast the detector signal of a 50 mm one that is half gland."""
+    """Automatic exposure control. It gives every breast the detector signal of a 50 mm one that is half gland.
+
+    In CT it gives every breast the reference dose.
+    """
 
     reference_mgy: float = setting(1.3, "Mean glandular dose to that reference breast", "mGy", gt=0, le=100)
     kvp_by_thickness: tuple[tuple[float, Kvp], ...] = setting(
@@ -123,13 +134,17 @@ class System(Spec):
     name: str = setting("custom", "Name in tables and reports", min_length=1, max_length=80)
     source_height_mm: float = setting(700.0, "From the detector to the source overhead", "mm", ge=100, le=3000)
     support_height_mm: float = setting(25.0, "From the detector to the top of the support", "mm", ge=0, le=500)
-    path: Arc | Line | Tee | Positions = setting(Arc(), "Path of the source", discriminator="kind")
+    path: Arc | Line | Tee | Positions | Orbit = setting(Arc(), "Path of the source", discriminator="kind")
     tube: Tube = setting(Tube(), "X-ray tube")
     detector: Detector = setting(Detector(), "Detector")
     paddle: Plate = setting(Plate(), "Compression paddle")
     support: Plate = setting(Plate(material="carbon-fibre", thickness_mm=1.0), "Breast support")
     grid: AntiScatterGrid | None = setting(None, "Anti-scatter grid")
     aec: Aec = setting(Aec(), "Automatic exposure control")
+
+    @property
+    def is_ct(self) -> bool:
+        return isinstance(self.path, Orbit)
 
     @model_validator(mode="before")
     @classmethod

@@ -134,7 +134,7 @@ def _kerma(material: Material, kev: tuple[float, ...]) -> np.ndarray:
     return np.array(kev) * material.energy_transfer(np.array(kev))
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=1024)
 def _tables(material: Material, energies: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The three interactions' coefficients, and the quantiles of the two kinds of scattering."""
     kev = np.array(energies)

@@ -7,7 +7,19 @@ import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
-from deepvct.engine.kernels import compartments, images, labels, random, shadows, siddon, splat, transport
+from deepvct.engine.kernels import (
+    compartments,
+    cone,
+    flood,
+    images,
+    labels,
+    random,
+    shadows,
+    siddon,
+    splat,
+    texture,
+    transport,
+)
 from deepvct.engine.kernels.jit import cache_indexes
 from deepvct.engine.volume import Grid
 
@@ -30,6 +42,10 @@ def compile_kernels() -> None:
     shadows.sum_shadows(pair, maps, (2, 2))
     shadows.least_reach(pair[0], maps, 2)
     siddon.trace(volume, weights[:, 0], Grid(volume.shape, (1, 1, 1), (0, 0, 0)), np.ones(3), np.zeros((1, 3)))
+    texture.relabel(volume, pair, np.ones((1, 7)), 0, np.zeros((8, texture.LEVELS)))
+    fans, box = np.array([(9.0, 0, -9, -1, 0, 1)]), Grid(pair.shape, (1, 1, 1), (0, 0, 0))
+    cone.back_project_cone(cone.project_cone(pair, box, fans, (2, 2)), box, fans, True)
+    flood.join_levels(np.zeros((3, 3, 3), np.uint8), 13)
     _compile_images(pair)
     _compile_transport(volume)
     _receipt().write_text(_state(), encoding="utf-8")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from deepvct.engine.progress import Listener, ignore
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.volume import Triple
 
+T = TypeVar("T")
 Tensors = dict[str, np.ndarray]
 """All that a model has learnt."""
 
@@ -35,11 +37,11 @@ Predictor = Callable[[Example], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Lesson(Generic[T]):
     """All that a model is fitted with. The cases are read from disk each time that they are indexed."""
 
-    train: Sequence[Labelled]
-    validation: Sequence[Labelled]
+    train: Sequence[T]
+    validation: Sequence[T]
     seed: int
     scratch: Path
     """A folder for what would not fit in memory. Lessons with the same cases and network may share it."""
@@ -53,6 +55,13 @@ class Lesson:
     """What another model has learnt, to fine-tune from."""
     reconstruction: Reconstruction = Reconstruction()
     """How the cases' grid was laid."""
+    weights: Path | None = None
+    """The file of a backbone's pretrained weights."""
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    """The tensors whose names begin with a prefix and a dot, without those."""
+    return {name[len(prefix) + 1 :]: value for name, value in tensors.items() if name.startswith(f"{prefix}.")}
 
 
 def resized(volume: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

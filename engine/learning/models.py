@@ -94,13 +94,20 @@ def count_outcomes(log_odds: np.ndarray, inside: np.ndarray, truth: np.ndarray) 
     return np.array([metrics.histogram(log_odds[part], truth[part]) for part in (inside, ~inside)])
 
 
-def read_card(folder: Path) -> Card:
+def read_card_data(folder: Path) -> dict[str, Any]:
     path = folder / "model.json"
     if not path.is_file():
         raise InputError(f"{folder} is no model: it has no model.json. Choose a folder under a run's models/.")
     data: Any = read_json(path)
     if isinstance(data, dict) and type(data.get("format")) is int and data["format"] > FORMAT:
         raise InputError(f"{path} has format {data['format']}, but this version reads up to {FORMAT}. Update DeepVCT.")
+    return data if isinstance(data, dict) else {}
+
+
+def read_card(folder: Path) -> Card:
+    path = folder / "model.json"
+    if "task" in (data := read_card_data(folder)):
+        raise InputError(f"{folder} holds a model of another task than density. Choose one of a density trial.")
     if not isinstance((card := parse(Card, data, str(path))).model, Learner):
         raise InputError(f"{path} describes no model that DeepVCT trained. Choose a folder under a run's models/.")
     return card
@@ -115,7 +122,7 @@ def read_tensors(path: Path) -> Tensors:
     try:
         return load(path.read_bytes())
     except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}). Remove it, and run the trial again.") from None
+        raise InputError(f"{path} is missing or damaged ({error}). Run its trial again, which makes it anew.") from None
 
 
 def _predictor(spec: ModelSpec, tensors: Tensors, device: str) -> Predictor:

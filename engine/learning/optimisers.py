@@ -5,16 +5,15 @@ import math
 import torch
 from torch import Tensor, nn
 
-from deepvct.engine.learning.spec import UNet
+from deepvct.engine.learning.spec import Network
 
 _MOMENTUM = 0.9
 _DECAY = 0.2
 _WARM_UP = 0.05
 
 
-def step_size(spec: UNet, step: int) -> float:
-    """Large steps drive a Tversky loss to call everything positive, where its gradient dies."""
-    peak = spec.learning_rate or (2e-2 if spec.network == "fast" and spec.loss != "focal-tversky" else 2e-3)
+def step_size(spec: Network, step: int) -> float:
+    peak = spec.peak_rate
     share = (step + 0.5) / spec.steps
     return peak if spec.schedule == "constant" else peak * min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))
 
@@ -48,11 +47,11 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def build_optimisers(spec: UNet, network: nn.Module) -> list[torch.optim.Optimizer]:
+def build_optimisers(spec: Network, network: nn.Module) -> list[torch.optim.Optimizer]:
     """Muon takes only the filters; biases, scales and layers of one tap are always Adam's."""
     filters: list[nn.Parameter] = []
     others: list[nn.Parameter] = []
-    for weight in network.parameters():
+    for weight in (each for each in network.parameters() if each.requires_grad):
         is_filter = spec.optimiser == "muon" and weight.ndim > 3 and math.prod(weight.shape[2:]) > 1
         (filters if is_filter else others).append(weight)
     return [torch.optim.Adam(others, fused=True), *([Muon(filters)] if filters else [])]

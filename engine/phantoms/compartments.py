@@ -1,16 +1,21 @@
 """The compartment phantom (Pokrajac, Maidment and Bakic 2012)."""
 
 import numpy as np
+from scipy import special
 
 from deepvct.engine.kernels import compartments as kernel
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.materials import MATERIALS
-from deepvct.engine.phantoms.outline import Outline
+from deepvct.engine.phantoms.lesions import with_lesions
+from deepvct.engine.phantoms.outline import Outline, from_mid_height
 from deepvct.engine.phantoms.phantom import AIR, Phantom, Tissue, mixed_tissue
+from deepvct.engine.phantoms.shaped import outline_of
 from deepvct.engine.phantoms.spec import PhantomSpec, Shape
-from deepvct.engine.volume import Grid
+from deepvct.engine.phantoms.texture import FIELD_MM, with_texture
+from deepvct.engine.volume import Array, Grid, Volume
 
 _MM_A_CM = 10.0
+_FIRST_RANK, _RANKS = 16, 64
 
 
 def make_phantom(spec: PhantomSpec, rng: np.random.Generator, device: Device = CPU) -> Phantom:
@@ -21,20 +26,44 @@ def make_phantom(spec: PhantomSpec, rng: np.random.Generator, device: Device = C
     >>> make_phantom(PhantomSpec(voxel_mm=1), np.random.default_rng(0)).grid.shape
     (63, 205, 78)
     """
-    outline = Outline.of(spec)
+    outline = outline_of(spec)
     grid = outline.grid(spec.voxel_mm)
-    z, y = device.put(_from_mid_height(grid))[:, None], device.put(grid.centres_mm(1))[None, :]
-    inner, outer = (
-        np.minimum(np.rint(outline.depth_at(z, y, inset) / spec.voxel_mm), grid.shape[2]) for inset in (spec.skin_mm, 0)
-    )
+    seeds, order = _draw(spec, rng)
     half = (spec.ligaments.thinnest_mm / 2 / spec.voxel_mm, spec.ligaments.thickest_mm / 2 / spec.voxel_mm)
-    labels = kernel.label_compartments(draw_seeds(spec, rng), half, inner, outer, grid.shape[2], device)
-    return Phantom(labels, grid, _tissues(spec))
+    rows = (_rows(outline, grid, inset, device) for inset in (spec.skin_mm, 0))
+    phantom = Phantom(kernel.label_compartments(seeds, half, *rows, grid.shape[2], device), grid, _tissues(spec))
+    for_texture, for_lesions = rng.spawn(2)
+    if spec.texture:
+        phantom = with_texture(phantom, _leanings(outline, grid, seeds, order), spec, for_texture, device)
+    return with_lesions(phantom, spec, for_lesions, device)
+
+
+def _rows(outline: Outline, grid: Grid, inset_mm: float, device: Device) -> Array:
+    return np.minimum(np.rint(outline.depths(grid, inset_mm, device) / grid.spacing_mm[2]), grid.shape[2])
+
+
+def _leanings(outline: Outline, grid: Grid, seeds: np.ndarray, order: np.ndarray) -> Volume:
+    """On coarse voxels, each compartment's place in the order of turning dense, as a standard normal value."""
+    coarse = grid.divided(np.maximum(np.rint(grid.size_mm / FIELD_MM), 1).astype(int))
+    zoom, seeds = np.divide(coarse.spacing_mm, grid.spacing_mm), seeds.copy()
+    seeds[:, : kernel.PZZ] = (seeds[:, : kernel.PZZ] + 0.5) / zoom - 0.5
+    seeds[:, kernel.PZZ : kernel.PEAK] *= zoom[[0, 1, 2, 0, 0, 1]] * zoom[[0, 1, 2, 1, 2, 2]]
+    seeds[order, kernel.LABEL] = _FIRST_RANK + np.arange(len(order)) * _RANKS // len(order)
+    rows = _rows(outline, coarse, 0, CPU)
+    values = np.full(_FIRST_RANK + _RANKS, np.nan, np.float32)
+    values[kernel.LIGAMENT :] = 0
+    values[_FIRST_RANK:] = -special.ndtri((np.arange(_RANKS) + 0.5) / _RANKS)
+    return Volume(values[kernel.label_compartments(seeds, (0, 0), rows, rows, coarse.shape[2])], coarse)
 
 
 def draw_seeds(spec: PhantomSpec, rng: np.random.Generator) -> np.ndarray:
     """The kernel's table of seeds, in voxels."""
-    outline = Outline.of(spec)
+    return _draw(spec, rng)[0]
+
+
+def _draw(spec: PhantomSpec, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """That table, and the order in which its compartments turn dense."""
+    outline = outline_of(spec)
     grid = outline.grid(spec.voxel_mm)
     points = outline.draw_points(spec.compartments, rng)
     ball, semi_axes = outline.uncompressed(points)
@@ -45,13 +74,10 @@ def draw_seeds(spec: PhantomSpec, rng: np.random.Generator) -> np.ndarray:
     stretch = outline.stretch if spec.flattened else 1
     to_unit = _draw_axes(normals, rng) / (sizes_cm * _MM_A_CM)[:, :, None] / stretch * spec.voxel_mm
     labels = np.full(len(points), kernel.ADIPOSE)
-    labels[_draw_dense(spec, ball[:, 2], girth, rng)] = kernel.DENSE
-    centres = (points - (_from_mid_height(grid)[0], *grid.origin_mm[1:])) / spec.voxel_mm
-    return kernel.seed_table(centres, to_unit.mT @ to_unit, -np.log(sizes_cm.prod(axis=1)), labels)
-
-
-def _from_mid_height(grid: Grid) -> np.ndarray:
-    return grid.centres_mm(0) - grid.size_mm[0] / 2
+    order = _draw_order(spec, ball[:, 2], girth, rng)
+    labels[order[: round(spec.dense_fraction * len(order))]] = kernel.DENSE
+    centres = (points - (from_mid_height(grid)[0], *grid.origin_mm[1:])) / spec.voxel_mm
+    return kernel.seed_table(centres, to_unit.mT @ to_unit, -np.log(sizes_cm.prod(axis=1)), labels), order
 
 
 def _draw_sizes_cm(shape: Shape, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -67,12 +93,12 @@ def _draw_axes(normals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return axes / np.linalg.norm(axes, axis=2, keepdims=True)
 
 
-def _draw_dense(spec: PhantomSpec, depth: np.ndarray, girth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Choose by a race of exponential clocks, so that a larger fraction adds to the same compartments."""
+def _draw_order(spec: PhantomSpec, depth: np.ndarray, girth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A race of exponential clocks, so that a larger fraction adds to the same compartments."""
     rates = np.ones_like(depth)
     if spec.placement == "central":
         rates = depth / np.sqrt(1 - depth) * girth * np.maximum(1 - girth, 0) ** 2.5 + 1e-300
-    return np.argsort(rng.exponential(size=len(rates)) / rates)[: round(spec.dense_fraction * len(rates))]
+    return np.argsort(rng.exponential(size=len(rates)) / rates)
 
 
 def _tissues(spec: PhantomSpec) -> tuple[Tissue, ...]:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.phantoms.phantom import seated_grid
 from deepvct.engine.phantoms.spec import PhantomSpec
-from deepvct.engine.volume import Grid
+from deepvct.engine.volume import Array, Grid
 
 _HEIGHT_MM = 170.0
 
@@ -23,6 +24,10 @@ def _radius_mm(volume_ml: float) -> float:
 # Each axis stretches by a power of the thickness that is left. The powers are those that make the 700 mL breast,
 # compressed by half, fill the published 63.3 x 205.3 x 78.4 mm.
 _POWERS = np.log([63.3 / (2 * _radius_mm(700)), 205.3 / _HEIGHT_MM, 78.4 / _radius_mm(700)]) / math.log(0.5)
+
+
+def from_mid_height(grid: Grid) -> np.ndarray:
+    return grid.centres_mm(0) - grid.size_mm[0] / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +48,7 @@ class Outline:
     def of(cls, spec: PhantomSpec) -> "Outline":
         radius = _radius_mm(spec.volume_ml)
         stretch = (1 - spec.compression) ** _POWERS
-        if spec.view == "ML":
+        if spec.view != "CC":
             thickness, sides = 2 * radius, np.array([radius, _HEIGHT_MM - radius])
         else:
             thickness, sides = _HEIGHT_MM, np.array([radius, radius])
@@ -78,6 +83,10 @@ class Outline:
         side = (y <= 0) * self.sides_mm[0] + (y > 0) * self.sides_mm[1]  # Arithmetic alone, which also runs on a card.
         across = y / np.maximum(semi_axis(side), 1e-9)
         return semi_axis(self.depth_mm) * np.sqrt(np.maximum(1 - across**2, 0)) * (np.abs(height) < 1)
+
+    def depths(self, grid: Grid, inset_mm: float, device: Device = CPU) -> Array:
+        """`depth_at` for each (z, y) row of a grid."""
+        return self.depth_at(device.put(from_mid_height(grid))[:, None], device.put(grid.centres_mm(1))[None], inset_mm)
 
     def draw_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Points spread evenly through the breast, as (z from mid-height, y, x)."""

@@ -1,16 +1,16 @@
 """What every kind of phantom is."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.labels import thin_labels
 from deepvct.engine.materials import VACUUM, Material, breast_tissue, mix
-from deepvct.engine.volume import Array, Grid, Volume
+from deepvct.engine.volume import Array, Grid, Triple, Volume
 
-Role = Literal["air", "skin", "adipose", "dense", "ligament", "other"]
+Role = Literal["air", "skin", "adipose", "dense", "ligament", "lesion", "other"]
 PARENCHYMA: tuple[Role, ...] = ("adipose", "dense", "ligament")
 COARSE_MM = 0.8
 
@@ -26,6 +26,34 @@ AIR = Tissue("air", VACUUM, "air")
 
 
 @dataclass(frozen=True, eq=False)
+class Lesion:
+    kind: Literal["mass", "calcifications"]
+    shape: str
+    radius_mm: float
+    centre_mm: Triple
+    shares: Volume
+    """Of each of the phantom's voxels around it."""
+    before: np.ndarray
+    """The labels that those voxels had."""
+
+    def facts(self) -> dict[str, Any]:
+        return {"kind": self.kind, "shape": self.shape, "radius_mm": self.radius_mm, "centre_mm": list(self.centre_mm)}
+
+    def box_in(self, grid: Grid) -> tuple[slice, ...]:
+        first = np.rint((self.shares.grid.low_mm - grid.low_mm) / grid.spacing_mm).astype(int)
+        return tuple(slice(at, at + count) for at, count in zip(first, self.before.shape, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """An object too small for the voxels, as its thickness in one level plane. The grid's height is its middle's."""
+
+    thickness_mm: Volume
+    material: Material
+    displaced: Material
+
+
+@dataclass(frozen=True, eq=False)
 class Phantom:
     """Labels that index ``tissues``, where 0 is air.
 
@@ -35,6 +63,8 @@ class Phantom:
     labels: Array
     grid: Grid
     tissues: tuple[Tissue, ...]
+    lesions: tuple[Lesion, ...] = ()
+    sheets: tuple[Sheet, ...] = ()
 
     @property
     def thickness_mm(self) -> float:
@@ -42,6 +72,12 @@ class Phantom:
 
     def volume(self, device: Device = CPU) -> Volume:
         return Volume(device.get(self.labels), self.grid)
+
+    def without_lesions(self) -> "Phantom":
+        labels = self.labels.copy()
+        for lesion in self.lesions[::-1]:
+            labels[lesion.box_in(self.grid)] = lesion.before
+        return replace(self, labels=labels, lesions=())
 
     def coarse(self, seed: int, device: Device = CPU) -> "Phantom":
         """A copy on voxels of about `COARSE_MM`, in which each tissue keeps its volume."""
@@ -55,14 +91,19 @@ class Phantom:
         return device.get(counts) * self.grid.voxel_ml
 
     def measures(self, device: Device = CPU) -> dict[str, float]:
-        """Size and density. Skin and ligaments count as breast and not as dense; the gland in ligaments counts."""
+        """Size and density. Skin and ligaments count as breast and not as dense; the gland in ligaments counts.
+
+        The volumetric density is the share of gland in what lies under the skin.
+        """
         volumes = self.volumes_ml(device)
-        breast = volumes[1:].sum()
+        breast, gland = volumes[1:].sum(), volumes @ [tissue.material.gland for tissue in self.tissues]
+        under_skin = volumes @ [tissue.role not in ("air", "skin") for tissue in self.tissues]
         return {
             "thickness_mm": self.thickness_mm,
             "breast_ml": float(breast),
             "dense_share": float(volumes @ [tissue.role == "dense" for tissue in self.tissues] / breast),
-            "gland_share": float(volumes @ [tissue.material.gland for tissue in self.tissues] / breast),
+            "gland_share": float(gland / breast),
+            "volumetric_density": float(gland / (under_skin or breast)),
         }
 
     def made_uniform(self, device: Device = CPU) -> "Phantom":

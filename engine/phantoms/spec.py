@@ -1,12 +1,16 @@
-"""The settings of a compartment phantom. They cover Table 1 of the density study."""
+"""The settings of a breast phantom: its outline, compartments, texture and lesions."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from deepvct.engine.spec import Spec, setting
 
 Share = Annotated[float, Field(ge=0, le=1)]
+MAX_LESIONS = 200
+DENSITY_CLASSES = {"fatty": (0.05, 0.25), "scattered": (0.3, 0.45), "heterogeneous": (0.5, 0.7), "dense": (0.75, 0.95)}
+"""The least and the greatest share of gland: 1 less the fat fractions of the lesion-roi study."""
 
 
 class Shape(Spec):
@@ -32,11 +36,112 @@ class Ligaments(Spec):
     gland: tuple[Share, Share, Share, Share] = setting((0.3, 0.5, 0.7, 0.75), "Share of gland in each kind, by volume")
 
 
+class Compressed(Spec):
+    """A compressed breast, by its measures. The family is our own, and was not fitted to patients."""
+
+    kind: Literal["compressed"] = "compressed"
+    thickness_mm: float = setting(50.0, "Between paddle and support", "mm", ge=20, le=90)
+    depth_mm: float = setting(90.0, "From the chest wall to the nipple", "mm", ge=50, le=130)
+    width_ratio: float = setting(1.9, "Length along the chest wall, over the depth", ge=1.2, le=3)
+    bluntness: float = setting(1.8, "Seen from the tube: 2 is an ellipse, and less is more pointed", ge=1.2, le=3)
+    skew: float = setting(0.0, "How far the nipple lies from the middle, as a share of a side", ge=-0.3, le=0.3)
+    rounding: float = setting(0.8, "Bulge of the free edge, as a share of half the thickness", ge=0, le=1)
+
+
+class Pendant(Spec):
+    """An uncompressed breast that hangs along x, for CT."""
+
+    kind: Literal["pendant"] = "pendant"
+    diameter_mm: float = setting(130.0, "At the chest wall", "mm", ge=60, le=200)
+    length_mm: float = setting(95.0, "From the chest wall to the nipple", "mm", ge=40, le=160)
+    bluntness: float = setting(2.4, "Seen from the side: more is fuller toward the nipple", ge=1.2, le=6)
+    ovality: float = setting(1.1, "Width along y over that along z", ge=0.7, le=1.4)
+
+
+class OutlineFile(Spec):
+    """Your own mask. Each row is filled from the chest wall to its last voxel."""
+
+    kind: Literal["file"] = "file"
+    path: str = setting("outline.nii.gz", "A volume that is above 0 in the breast", min_length=1)
+    voxel_mm: float | None = setting(None, "Side of its voxels, if the file does not state it", "mm", gt=0, le=10)
+
+
+class Texture(Spec):
+    """Fractal Perlin noise over the compartments, as 61 mixtures of 1% to 99% gland.
+
+    They replace adipose_gland and dense_gland. With no density and no class, dense_fraction is the density.
+    """
+
+    density: float | None = setting(None, "Share of gland in the tissue under the skin, by volume", ge=0.02, le=0.98)
+    density_class: Literal["fatty", "scattered", "heterogeneous", "dense"] | None = setting(
+        None, "Draw the density from 5 to 25%, 30 to 45%, 50 to 70% or 75 to 95%"
+    )
+    octaves: int = setting(6, "Layers of noise; those finer than a voxel are left out", ge=1, le=10)
+    lacunarity: float = setting(2.0, "Each octave is this many times finer than the last", ge=1.2, le=4)
+    persistence: float = setting(1.0, "Each octave's amplitude over that of the last", gt=0, le=1.5)
+    largest_mm: float = setting(12.0, "Side of the first octave's cells", "mm", ge=1, le=100)
+    stretch: float = setting(1.3, "How much longer the cells are toward the nipple", ge=0.5, le=5)
+    amplitude: float = setting(1.2, "Spread of the noise, over that between compartments", ge=0, le=10)
+    softness: float = setting(0.3, "Width of the change from fat to gland, over the whole spread", ge=0.02, le=2)
+
+    @model_validator(mode="after")
+    def _one_aim(self) -> Self:
+        if self.density is not None and self.density_class is not None:
+            raise ValueError("density and density_class both fix the density. Leave one of them out.")
+        return self
+
+
+class Lesions(Spec):
+    """What masses and clusters share."""
+
+    count: int = setting(1, "How many each phantom has", ge=0, le=MAX_LESIONS)
+    weight: float = setting(
+        1.0, "Share of a voxel that turns from fat to gland; or with a material of its own, to that", ge=0, le=1
+    )
+    same_shape: bool = setting(False, "Give every lesion of every phantom one shape, so that it is known exactly")
+    placement: Literal["anywhere", "middle"] = setting("anywhere", "At any height, or in the middle plane")
+    apart_mm: float = setting(0.0, "Least distance between centres, seen from the tube", "mm", ge=0, le=100)
+    margin_mm: float = setting(0.0, "Least distance of a centre from skin and chest wall", "mm", ge=0, le=50)
+    most_dense: float = setting(1.0, "Greatest share of dense tissue around a lesion", ge=0, le=1)
+    at_mm: tuple[tuple[float, float, float], ...] | None = setting(
+        None, "Centres as x, y and height above the support, in place of count and chance", "mm", max_length=MAX_LESIONS
+    )
+    path: str | None = setting(None, "Your own lesion: a volume that is above 0 within it")
+    voxel_mm: float | None = setting(None, "Side of that file's voxels, if it does not state it", "mm", gt=0, le=5)
+
+
+class Masses(Lesions):
+    """They add gland, or with density_ratio are made of a denser gland."""
+
+    shape: Literal["spiculated", "lobulated", "ellipsoidal", "each", "clinical"] = setting(
+        "spiculated", "each takes the three in turn; clinical draws benign and malignant shapes, which overlap"
+    )
+    radius_mm: float = setting(3.5, "Of a sphere of the core's volume", "mm", ge=0.5, le=20)
+    largest_radius_mm: float | None = setting(None, "Draw each radius between that and this", "mm", ge=0.5, le=20)
+    density_ratio: float | None = setting(None, "Mass density over that of gland", ge=1, le=2)
+    malignant_share: float = setting(0.64, "Of clinical masses", ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if (self.largest_radius_mm or self.radius_mm) < self.radius_mm:
+            raise ValueError("largest_radius_mm is under radius_mm. Swap them.")
+        return self
+
+
+class Calcifications(Lesions):
+    """Clusters of round specks."""
+
+    specks: int = setting(5, "In a cluster", ge=1, le=100)
+    speck_mm: float = setting(0.2, "Diameter of a speck", "mm", ge=0.05, le=2)
+    radius_mm: float = setting(2.5, "Of the ball that holds their centres", "mm", ge=0, le=15)
+    material: Literal["calcium-oxalate", "hydroxyapatite"] = setting("calcium-oxalate", "Of the specks")
+
+
 class PhantomSpec(Spec):
-    """A compressed breast of adipose and dense compartments (Pokrajac, Maidment and Bakic 2012)."""
+    """A breast of adipose and dense compartments (Pokrajac, Maidment and Bakic 2012)."""
 
     volume_ml: float = setting(700.0, "Volume of the breast, skin included", "mL", ge=50, le=2000)
-    view: Literal["ML", "CC"] = setting("ML", "Direction of compression: medio-lateral or cranio-caudal")
+    view: Literal["ML", "MLO", "CC"] = setting("ML", "Direction of compression: lateral, oblique or cranio-caudal")
     compression: float = setting(0.5, "Share of the thickness that compression removes", ge=0, le=0.6)
     flattened: bool = setting(
         True, "Compression flattens the compartments as it does the breast; otherwise they keep their drawn shapes"
@@ -52,3 +157,18 @@ class PhantomSpec(Spec):
     dense_gland: float = setting(0.8, "Share of gland in dense compartments, by volume", ge=0, le=1)
     shape: Shape = setting(Shape(), "Shape of the compartments")
     ligaments: Ligaments = setting(Ligaments(), "Ligaments between the compartments")
+    outline: Compressed | Pendant | OutlineFile | None = setting(
+        None, "In place of the ellipsoid that volume_ml and compression give", discriminator="kind"
+    )
+    texture: Texture | None = setting(None, "Fine parenchyma")
+    masses: Masses | None = setting(None, "Masses")
+    calcifications: Calcifications | None = setting(None, "Clusters of calcifications")
+
+    @field_validator("outline", mode="before")
+    @classmethod
+    def _kind_implied(cls, data: Any) -> Any:
+        return {"kind": "file" if "path" in data else "compressed", **data} if isinstance(data, Mapping) else data
+
+    def files(self) -> list[str]:
+        parts = (self.outline, self.masses, self.calcifications)
+        return [path for part in parts if (path := getattr(part, "path", None))]

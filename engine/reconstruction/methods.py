@@ -1,18 +1,22 @@
 """Reconstruct projections by the method that a spec names."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.spec import System
 from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.reconstruction.ct import reconstruct_ct
 from deepvct.engine.reconstruction.filters import band_limited, filter_axes, ramp_filtered
 from deepvct.engine.reconstruction.iterative import sart
 from deepvct.engine.reconstruction.operators import back_project, skin_line, within_skin
 from deepvct.engine.reconstruction.preparation import Integrals, line_integrals
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.stages import Stages
-from deepvct.engine.volume import Array, Grid, Volume, overlaps
+from deepvct.engine.volume import Array, Grid, Volume, overlaps, resampled
 
 _PIXELS_A_VOXEL = 2.5
 
@@ -30,11 +34,43 @@ def reconstruct(
     ``box`` holds the object, in the phantom's frame, whose z = 0 is ``support_height_mm`` above the detector. Nothing
     else about the object is used. The values are not corrected for scatter or beam hardening.
     """
+    return _tomosynthesis(projections, box, support_height_mm, spec, [spec.grid(box)], device, stages or Stages())[0]
+
+
+def reconstruct_regions(
+    projections: Projections,
+    box: Grid,
+    system: System,
+    kvp: float,
+    spec: Reconstruction,
+    grids: Sequence[Grid],
+    device: Device = CPU,
+    stages: Stages | None = None,
+) -> list[Volume]:
+    """Any parts of the object, on grids in the phantom's frame: in HU from CT, and otherwise as `reconstruct`.
+
+    A mammogram gives the line integrals in each part's shadow.
+    """
+    if system.is_ct:
+        return reconstruct_ct(projections, box, system, kvp, spec, grids, device, stages or Stages())
+    if not resolves_depth(projections.views):
+        found, lift = line_integrals(projections, 1, device), (system.support_height_mm, 0, 0)
+        return [Volume(device.get(back_project(found.values, found.views, g.moved(lift), device)), g) for g in grids]
+    return _tomosynthesis(projections, box, system.support_height_mm, spec, grids, device, stages or Stages())
+
+
+def _tomosynthesis(
+    projections: Projections,
+    box: Grid,
+    support_height_mm: float,
+    spec: Reconstruction,
+    grids: Sequence[Grid],
+    device: Device,
+    stages: Stages,
+) -> list[Volume]:
     check_path(projections.views, spec)
-    stages = stages or Stages()
     lift = (support_height_mm, 0, 0)
-    grid, placed = spec.grid(box), box.moved(lift)
-    voxel_mm = min(grid.spacing_mm[1:])
+    placed, voxel_mm = box.moved(lift), min(min(grid.spacing_mm[1:]) for grid in grids)
     factor = max(1, int(voxel_mm / _PIXELS_A_VOXEL / projections.views.pixel_mm))
 
     def prepare() -> tuple[Integrals, np.ndarray]:
@@ -45,22 +81,32 @@ def reconstruct(
     if not spec.mask_air:
         line = np.full_like(line, np.inf)
     if spec.method == "iterative":
-        planes = stages.timed("iteration", lambda: _iterate(integrals, line, placed, grid.moved(lift), spec, device))
-        return Volume(planes, grid)
+        # Every voxel on a ray bears on it, so a part is cut from the whole.
+        whole = spec.grid(box)
+        if list(grids) != [whole]:
+            whole = spec.model_copy(
+                update={"slab_mm": None, "planes": None, "pixels": None, "pixel_mm": voxel_mm}
+            ).grid(box)
+        planes = stages.timed("iteration", lambda: _iterate(integrals, line, placed, whole.moved(lift), spec, device))
+        return [Volume(resampled(Volume(planes, whole), grid), grid) for grid in grids]
     if spec.method == "fbp":
         images = stages.timed(
             "filter", lambda: ramp_filtered(integrals, placed, spec, projections.views.pixel_mm, device)
         )
     else:
         images = integrals.values / np.float32(box.size_mm[0])
-    planes = stages.timed(
-        "back-projection", lambda: _back_project(images, integrals.views, line, grid.moved(lift), device)
+    return stages.timed(
+        "back-projection",
+        lambda: [Volume(_back_project(images, integrals.views, line, g.moved(lift), device), g) for g in grids],
     )
-    return Volume(planes, grid)
 
 
 def check_path(views: Views, spec: Reconstruction) -> None:
     """Refuse a source path that the method cannot reconstruct."""
+    if views.is_orbit:
+        raise InputError(
+            "These views circle the object. Reconstruct them with their CT system, by reconstruct_regions."
+        )
     if not resolves_depth(views):
         raise InputError(
             "Views from one source position hold no depth, so they cannot be reconstructed. "

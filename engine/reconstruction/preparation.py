@@ -37,7 +37,7 @@ def line_integrals(projections: Projections, factor: int = 1, device: Device = C
     homographies = views.homographies(binned)
     values = xp.empty((len(views), *views.shape), np.float32)
     for view in range(len(views)):
-        counts, flat = _mended(projections.counts[view], projections.flat[view], view, device)
+        counts, flat = mended(projections.counts[view], projections.flat[view], view, device)
         passed = bin_pixels(counts, factor, device) / bin_pixels(flat, factor, device)
         if passed.min() <= 0:
             # Read-out noise has outweighed a starved pixel's signal. Its log would be a spike.
@@ -49,7 +49,7 @@ def line_integrals(projections: Projections, factor: int = 1, device: Device = C
     return Integrals(values, views)
 
 
-def _mended(counts: Array, flat: Array, view: int, device: Device) -> tuple[Array, Array]:
+def mended(counts: Array, flat: Array, view: int, device: Device) -> tuple[Array, Array]:
     """Give dead, blank and saturated pixels the values of the nearest good one."""
     counts, flat = device.put(counts, np.float32), device.put(flat, np.float32)
     good = (counts != 0) & (flat > 0) & (abs(counts) < _SATURATED * flat)

@@ -12,10 +12,10 @@ Count = Annotated[int, Field(ge=1, le=8192)]
 
 
 class Reconstruction(Spec):
-    """How planes are made from the projections, and on which grid. Values are attenuation, per mm."""
+    """How planes are made from the projections, and on which grid. Values are attenuation per mm, or in CT HU."""
 
     method: Literal["fbp", "backprojection", "iterative"] = setting(
-        "fbp", "Filtered or plain back-projection, or ordered-subset SART"
+        "fbp", "Filtered back-projection, which in CT is FDK; plain back-projection; or ordered-subset SART"
     )
     plane_spacing_mm: float = setting(1.0, "Distance between planes", "mm", ge=0.05, le=20)
     slab_mm: float | None = setting(None, "Keep only this much of the thickness, in the middle", "mm", gt=0, le=500)
@@ -36,6 +36,10 @@ class Reconstruction(Spec):
     iterations: int = setting(5, "Iterative: passes through all views", ge=1, le=200)
     subsets: int = setting(5, "Iterative: groups of views that are used in turn", ge=1, le=200)
     total_variation: float = setting(0.0, "Iterative: weight of total-variation smoothing", "1/mm", ge=0, le=0.1)
+    edge_weight: float = setting(
+        0.0, "Iterative CT: weight of the edge image, where the smooth one has 1", ge=0, le=100
+    )
+    corrected: bool = setting(True, "CT: correct for scatter and beam hardening")
     mask_air: bool = setting(True, "Set to zero what lies outside the skin line in any view")
 
     @property

@@ -1,15 +1,19 @@
-"""The phantom's own labels on a reconstruction's grid."""
+"""The phantom's own labels on a reconstruction's grid, and along a scan's rays."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import groupby
 
 import numpy as np
 
+from deepvct.engine.imaging.geometry import Views, on_support
+from deepvct.engine.imaging.projection import project
+from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.labels import blend_planes, label_share
-from deepvct.engine.phantoms.phantom import Phantom, Role
+from deepvct.engine.phantoms.phantom import Lesion, Phantom, Role
+from deepvct.engine.reconstruction.operators import forward_project
 from deepvct.engine.stages import Stages
-from deepvct.engine.volume import Array, Grid, Volume
+from deepvct.engine.volume import Array, Grid, Volume, resampled
 
 
 def tissue_share(
@@ -20,6 +24,32 @@ def tissue_share(
     plane = (grid.shape[1:], grid.spacing_mm[1:], grid.origin_mm[1:])
     shares = stages.once("truth", plane, lambda: _in_planes(phantom, roles, grid, device), slot=frozenset(roles))
     return Volume(stages.timed("truth", lambda: _across_planes(shares, phantom.grid, grid, device)), grid)
+
+
+def lesion_share(lesions: Sequence[Lesion], grid: Grid) -> np.ndarray:
+    """The share of each voxel that these lesions fill, as 0 to 1."""
+    total = np.zeros(grid.shape, np.float32)
+    for own in (each.shares for each in lesions):
+        if (own.grid.low_mm < grid.high_mm).all() and (own.grid.high_mm > grid.low_mm).all():
+            total += resampled(own, grid)
+    return total
+
+
+def lesion_paths(phantom: Phantom, system: System, views: Views) -> np.ndarray:
+    """The mm of lesion on each ray of a level detector: (views, rows, columns)."""
+    total = np.zeros((len(views), *views.shape), np.float32)
+    for own in (each.shares for each in phantom.lesions):
+        total += forward_project(own.data, views, on_support(own.grid, system))
+    return total * [views.secants(view) for view in range(len(views))]
+
+
+def tissue_paths(phantom: Phantom, system: System, views: Views, device: Device = CPU) -> np.ndarray:
+    """The mm of all that lies under the skin, and of dense tissue, on each ray: (views, 2, rows, columns)."""
+    weights = np.array([(each.role not in ("air", "skin"), each.role == "dense") for each in phantom.tissues], float)
+    sharp = Physics(focal_spot_blur=False, motion_blur=False)
+    return device.get(
+        project(phantom.labels, on_support(phantom.grid, system), weights, views, system.tube, sharp, device)
+    )
 
 
 def _in_planes(phantom: Phantom, roles: Collection[Role], grid: Grid, device: Device) -> Array:

@@ -1,7 +1,6 @@
 """Plots of where and how models err, as data that the report and the window both draw."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,23 +8,12 @@ import numpy as np
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.analysis import places
 from deepvct.engine.errors import InputError, suggest
+from deepvct.engine.tasks.findings import Chart
 from deepvct.engine.trial.comparisons import groups_of
 from deepvct.engine.trial.folder import Run
 
 CHARTS = ("Bland-Altman", "Calibration", "Errors by depth", "Errors by boundary")
 _FEWEST_IN_A_BIN = 0.001
-
-
-@dataclass(frozen=True, eq=False)
-class Chart:
-    title: str
-    x_title: str
-    y_title: str
-    series: Mapping[str, tuple[np.ndarray, np.ndarray]]
-    guides: tuple[tuple[float, float, float, float], ...] = ()
-    """Dotted lines, each from one (x, y) to another."""
-    is_joined: bool = True
-    about: str = ""
 
 
 def chart(run: Run, name: str, arm: str | None = None, model: str | None = None, by: str | None = None) -> Chart:

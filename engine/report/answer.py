@@ -17,14 +17,18 @@ def answer(run: Run) -> list[str]:
     metrics = [each for each in (task.metric(task.rank_by), *task.metrics) if each.headline]
     if (metric := next((each for each in metrics if each.name in set(known["metric"])), None)) is None:
         return ["No headline metric is defined on these test cases."]
-    ranked = known[known["metric"] == metric.name].sort_values(
+    references = [
+        name for name, spec in run.trial.models.items() if spec.kind == "true-mask" and len(run.trial.models) > 1
+    ]
+    ranked = known[(known["metric"] == metric.name) & ~known["model"].isin(references)].sort_values(
         "value", ascending=not metric.higher_is_better, kind="stable"
     )
     best = next(ranked.itertuples())
     where = f" at {best.arm}" * (run.summary["arm"].nunique() > 1)
     first = f"On {best.n} test cases, the best mean {metric.title} was {with_interval(best)}, by '{best.model}'{where}."
     compared = run.comparisons[run.comparisons["metric"] == metric.name]
-    return [first, *[*_effects(run, compared, metric), *_rivals(compared, best)][:_MOST_SENTENCES]]
+    own = run.findings["answer"] if run.trial.task.IS_STUDY else []
+    return [first, *[*own, *_effects(run, compared, metric), *_rivals(compared, best)][:_MOST_SENTENCES]]
 
 
 def _effects(run: Run, compared: Any, metric: Metric) -> Iterator[str]:

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from deepvct.engine.analysis.counts import level_at
-from deepvct.engine.report.analyses import Chart
 from deepvct.engine.report.review import Curve, Review, window
 from deepvct.engine.report.tables import number
-from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES, SERIES_COLOURS, TRUTH_COLOUR, Metric, Task
+from deepvct.engine.tasks.findings import Chart
+from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES, SERIES_COLOURS, TRUTH_COLOUR, Labelling, Metric
 from deepvct.engine.trial.comparisons import groups_of
 from deepvct.engine.trial.folder import Run
 
@@ -113,7 +113,7 @@ def box_figure(run: Run, metrics: Sequence[Metric], column: str, arm: str) -> Fi
     return figure
 
 
-def case_figure(review: Review, task: Task, threshold: float, plane: int | None = None) -> Figure:
+def case_figure(review: Review, task: Labelling, threshold: float, plane: int | None = None) -> Figure:
     """One plane in each of the task's panels, seen from the tube, with the chest wall at the left."""
     grid = review.grid
     plane = grid.shape[0] // 2 if plane is None else plane

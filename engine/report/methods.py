@@ -1,5 +1,6 @@
 """A trial's methods in words, generated from its settings."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,10 @@ from deepvct.engine.imaging.geometry import source_positions
 from deepvct.engine.imaging.spec import Arc, Physics
 from deepvct.engine.learning.spec import BestOf, Densities, Learner, Outsider, Trained, UNet
 from deepvct.engine.trial.folder import Run
-from deepvct.engine.trial.keys import is_draw
+from deepvct.engine.trial.keys import is_draw, leaves
 from deepvct.engine.trial.spec import Trial, named_levels
 
+_PARTS = ("outline", "texture", "masses", "calcifications")
 _METHODS = {
     "fbp": "filtered back-projection",
     "backprojection": "plain back-projection",
@@ -26,10 +28,21 @@ _STATISTICS = (
 )
 
 
+_STUDY_STATISTICS = (
+    "Unless it is said otherwise, intervals come from a two-way analysis of variance over phantoms or patients and "
+    "training seeds: of each one's value, or for a figure of the whole cohort of its jackknife pseudovalue. "
+    "Comparisons are paired, and corrected by Holm's method among those of one metric."
+)
+
+
 def describe(run: Run) -> list[str]:
     trial = run.trial
+    factors = [_factors(trial)] if trial.factors else []
+    if trial.task.IS_STUDY:
+        imaging = [] if trial.cohort.is_images else [_imaging(trial)]
+        return [_cohort(run), *imaging, *factors, *run.findings["methods"], _study_models(run), _STUDY_STATISTICS]
     imaging = _grid(trial, "resampled onto") if trial.cohort.is_images else _imaging(trial)
-    return [_cohort(run), imaging, *([_factors(trial)] if trial.factors else []), _models(run), _STATISTICS]
+    return [_cohort(run), imaging, *factors, _models(run), _STATISTICS]
 
 
 def _said(value: Any) -> str:
@@ -41,12 +54,43 @@ def _said(value: Any) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
+def _settings(phantom: Mapping[str, Any]) -> str:
+    def listed(group: Mapping[str, Any]) -> str:
+        said = {
+            key: Path(str(value)).name if key.endswith("path") else _said(value)
+            for key, value in leaves(group)
+            if value is not None
+        }
+        return ", ".join(f"{key} {text}" for key, text in said.items())
+
+    plain = listed({key: phantom[key] for key in ("view", "voxel_mm", "skin_mm", "compartments", "placement")})
+    return "; ".join([plain, *(f"{part} ({listed(phantom[part])})" for part in _PARTS if phantom[part])])
+
+
+def _study_models(run: Run) -> str:
+    sentences = []
+    for name, spec in run.trial.entries().items():
+        row = run.models[run.models["model"] == name].iloc[0]
+        changed = spec.model_dump(exclude={"kind", "weights"}, exclude_defaults=True)
+        said = ", ".join(f"{key} {_said(value)}" for key, value in changed.items())
+        origin = f" Its pretrained weights: {row['pretrained']}." if isinstance(row["pretrained"], str) else ""
+        verb = "was not run, and would be" if row["state"] == "not run" else "is"
+        sentences.append(f"'{name}' {verb} of the kind {spec.kind}{f', with {said}' * bool(said)}.{origin}")
+    return " ".join(sentences)
+
+
 def _cohort(run: Run) -> str:
     count = run.cohort.drop_duplicates("case")["split"].value_counts()
     sizes = f"{count.get('train', 0)} training, {count.get('validation', 0)} validation and {count['test']} test"
+    dealt = f" They were dealt into those parts {run.trial.cohort.splits} times." * (run.trial.cohort.splits > 1)
     if files := run.trial.cohort.files:
         groups = run.cohort["group"].nunique()
-        return f"The cohort was {sizes} {files.of} from files, in {groups} groups, of which none was in two splits."
+        origin = f"{files.of} from files" + f", but for {files.grown} simulated ones in training" * bool(files.grown)
+        return f"The cohort was {sizes} {origin}, in {groups} groups, of which none was in two splits.{dealt}"
+    if run.trial.task.kind == "acr":
+        return f"The cohort was {sizes} images of the ACR phantom."
+    if any(run.trial.phantom[part] for part in _PARTS):
+        return f"The cohort was {sizes} compartment phantoms, with {_settings(run.trial.phantom)}.{dealt}"
     said = {key: _said(value) for key, value in run.trial.phantom.items()}
     flat = {"True": ", flattened by the compression", "False": ", in their uncompressed shapes"}.get(
         said["flattened"], ""
@@ -62,8 +106,8 @@ def _cohort(run: Run) -> str:
 
 def _imaging(trial: Trial) -> str:
     system, exposure, spec = trial.system, trial.exposure, trial.reconstruction
-    sweep = f" over {system.path.sweep_deg:g}°" if isinstance(system.path, Arc) else ""
-    control = "automatic exposure control"
+    sweep = f" over {system.path.sweep_deg:g}°" if isinstance(system.path, Arc) else " over 360°" * system.is_ct
+    control = "each image's own exposure" if trial.task.kind == "acr" else "automatic exposure control"
     if exposure.mas is not None:
         control = f"{exposure.mas:g} mAs"
     elif exposure.mgd_mgy is not None:
@@ -76,8 +120,7 @@ def _imaging(trial: Trial) -> str:
         f"{system.detector.pixel_mm:g} mm pixels of {system.detector.converter}, with {control}. "
         "Scatter, noise and blur were simulated"
         f"{', except for: ' + ', '.join(off) if off else ''}. "
-        f"{_grid(trial, f'reconstructed by {_METHODS[spec.method]}, on')}"
-    )
+    ) + ("" if trial.task.IS_STUDY else _grid(trial, f"reconstructed by {_METHODS[spec.method]}, on"))
 
 
 def _grid(trial: Trial, how: str) -> str:

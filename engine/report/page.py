@@ -12,17 +12,19 @@ from deepvct.engine.report.answer import answer
 from deepvct.engine.report.figures import arms_figure, box_figure, case_figure, charts_figure, roc_figure
 from deepvct.engine.report.methods import describe
 from deepvct.engine.report.review import Review
+from deepvct.engine.report.study import case_figures, chart_figures, views_figure
 from deepvct.engine.report.tables import (
     VERDICTS,
     Table,
     comparison_table,
     headline_table,
+    listing_table,
     number,
     split_tables,
     summary_metrics,
     summary_table,
 )
-from deepvct.engine.tasks.catalogue import task_of
+from deepvct.engine.tasks.catalogue import labelling_of
 from deepvct.engine.trial.files import trial_text
 from deepvct.engine.trial.folder import Run
 
@@ -40,30 +42,50 @@ _EXPOSURES = {
 
 
 def write_report(run: Run, remarks: Sequence[str] = ()) -> None:
-    metrics, ranking = summary_metrics(run), task_of(run.trial.task).metric(task_of(run.trial.task).rank_by)
+    metrics, ranking = summary_metrics(run), run.metric()
     failed = run.cohort.dropna(subset="error").drop_duplicates("case")
+    warnings = [*remarks, *(f"{row.case} failed, and is left out. {row.error}" for row in failed.itertuples())]
+    if run.trial.task.IS_STUDY:
+        found = run.findings
+        figures, sections = chart_figures(found["charts"]), [("Cases", case_figures(run))]
+        sections += [(each.title, iter([(views_figure(each.views), each.about)])) for each in run.sheets()]
+        listings = [(title, about, listing_table(run.listing(name))) for name, title, about in found["listings"]]
+        warnings += found["warnings"]
+    else:
+        several, listings = len(_arms(run)) > 1, []
+        figures, sections = (
+            _overview(run),
+            [("Where the models err" + f": {a}" * several, _arm_figures(run, a)) for a in _arms(run)],
+        )
     write_html(
         run.folder / "report.html",
         Path(__file__).with_name("report.html.j2"),
         trial=run.trial,
         record=run.record,
-        warnings=[*remarks, *(f"{row.case} failed, and is left out. {row.error}" for row in failed.itertuples())],
+        warnings=warnings,
         headline=headline_table(run),
         answer=answer(run),
-        figures=_overview(run),
+        figures=figures,
+        listings=listings,
         comparisons=_comparisons(run),
         verdicts=VERDICTS,
-        splits=[(by, *split_tables(run, ranking.name, by)) for by in _parameters(run)],
+        splits=[(by, *split_tables(run, ranking.name, by)) for by in _parameters(run) if run.units is run.cases],
         ranking=ranking.title,
-        arms=[(arm, _arm_figures(run, arm)) for arm in _arms(run)],
-        is_simulated="kvp" in run.cohort,
+        sections=sections,
+        origin=_origin(run),
         details=[summary_table(run, metrics[first : first + 4]) for first in range(0, len(metrics), 4)],
         definitions=(["Metric", "Column", "Meaning"], [[each.title, each.name, each.about] for each in metrics]),
         methods=describe(run),
-        exposures=_exposures(run) if "kvp" in run.cohort else None,
+        exposures=_exposures(run) if set(_EXPOSURES) <= set(run.cohort) else None,
         libraries={name: metadata.version(name) for name in ("numpy", "scipy", "torch")},
         settings=trial_text(run.trial),
     )
+
+
+def _origin(run: Run) -> str:
+    if not ((files := run.trial.cohort.files) and files.of == "images"):
+        return "All images are simulated."
+    return "The test images came from files." if files.grown else "The images came from files."
 
 
 def _arms(run: Run) -> list[str]:
@@ -80,7 +102,7 @@ def _comparisons(run: Run) -> list[tuple[str, Table, int]]:
     """For each metric its title, its table, and how many rows that leaves out."""
     return [
         (
-            task_of(run.trial.task).metric(name).title,
+            run.metric(name).title,
             comparison_table(rows[:_MOST_COMPARISONS]),
             len(rows[_MOST_COMPARISONS:]),
         )
@@ -89,7 +111,7 @@ def _comparisons(run: Run) -> list[tuple[str, Table, int]]:
 
 
 def _overview(run: Run) -> Iterator[tuple[Figure, str]]:
-    arms, headlines = _arms(run), [metric for metric in task_of(run.trial.task).metrics if metric.headline]
+    arms, headlines = _arms(run), [metric for metric in labelling_of(run.trial.task).metrics if metric.headline]
     some = f" Only the first {len(arms)} arms are drawn." * (run.summary["arm"].nunique() > len(arms))
     if len(arms) > 1:
         yield arms_figure(run, headlines, arms), f"Means and 95% intervals in each arm.{some}"
@@ -101,7 +123,7 @@ def _overview(run: Run) -> Iterator[tuple[Figure, str]]:
 
 
 def _arm_figures(run: Run, arm: str) -> Iterator[tuple[Figure, str]]:
-    task = task_of(run.trial.task)
+    task = labelling_of(run.trial.task)
     for column in _parameters(run)[:1]:
         figure = box_figure(run, [metric for metric in task.metrics if metric.headline], column, arm)
         yield figure, f"Each test case's scores, as means over training seeds, by {column}."
@@ -121,6 +143,6 @@ def _arm_figures(run: Run, arm: str) -> Iterator[tuple[Figure, str]]:
 
 
 def _exposures(run: Run) -> Table:
-    means = run.cohort.groupby("arm", sort=False)[list(_EXPOSURES)].mean()
+    means = run.cohort.groupby("arm", sort=False)[list(_EXPOSURES)].mean().astype(float)
     rows = [[arm, *(number(value, 1 if value > 10 else 2) for value in row)] for arm, *row in means.itertuples()]
     return ["Arm", *_EXPOSURES.values()], rows

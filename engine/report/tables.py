@@ -26,7 +26,15 @@ def with_interval(row: Any) -> str:
 
 
 def summary_metrics(run: Run) -> tuple[Metric, ...]:
-    return (*task_of(run.trial.task).metrics, *POOLED)
+    known = set(run.summary["metric"])
+    return tuple(metric for metric in (*task_of(run.trial.task).metrics, *POOLED) if metric.name in known)
+
+
+def case_metric(run: Run) -> Metric:
+    """The first of a study's metrics that each case has a value of, with its main one ahead."""
+    task = task_of(run.trial.task)
+    known = [each for each in (task.metric(task.rank_by), *task.metrics) if each.name in run.cases]
+    return next((each for each in known if run.cases[each.name].notna().any()), known[0])
 
 
 def summary_table(run: Run, metrics: Sequence[Metric]) -> Table:
@@ -35,12 +43,30 @@ def summary_table(run: Run, metrics: Sequence[Metric]) -> Table:
     rows = []
     for (arm, model), held in run.summary.groupby(["arm", "model"], sort=False):
         found = {row.metric: row for row in held.itertuples()}
-        rows.append([*[arm] * several, model, *(with_interval(found[m.name]) for m in metrics), str(held["n"].max())])
-    return [*["Arm"] * several, "Model", *(metric.title for metric in metrics), "Phantoms"], rows
+        cells = [with_interval(found[each.name]) if each.name in found else "" for each in metrics]
+        if any(cells):
+            rows.append(
+                [*[arm] * several, model, *cells, str(found.get(task_of(run.trial.task).rank_by, held.iloc[0]).n)]
+            )
+    return [*["Arm"] * several, "Model", *(metric.title for metric in metrics), "Cases"], rows
 
 
 def headline_table(run: Run) -> Table:
     return summary_table(run, [metric for metric in summary_metrics(run) if metric.headline])
+
+
+def listing_table(rows: Any) -> Table:
+    """Any table of results, without a column that names the only arm."""
+
+    def cell(value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        return "" if math.isnan(value) else f"{value:.3f}" if abs(value) >= 0.001 and value % 1 else f"{value:.4g}"
+
+    rows = rows.drop(columns="arm") if "arm" in rows and rows["arm"].nunique() == 1 else rows
+    return [str(name).replace("_", " ") for name in rows], [
+        list(map(cell, row)) for row in rows.itertuples(index=False)
+    ]
 
 
 def grouping_columns(run: Run) -> list[str]:

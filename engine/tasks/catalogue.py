@@ -1,15 +1,28 @@
-"""The module of each kind of task. It holds a `Task` named ``TASK``, and ``make_sample``."""
+"""Each kind of task has a module of its name, which holds it as ``TASK``."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from deepvct.engine.tasks.spec import TaskSpec
-from deepvct.engine.tasks.task import Task
+from deepvct.engine.tasks.spec import TaskSettings
+from deepvct.engine.tasks.task import Labelling, Task
+
+if TYPE_CHECKING:
+    from deepvct.engine.tasks.study import Study
 
 
-def task_module(spec: TaskSpec) -> ModuleType:
-    return importlib.import_module(f"deepvct.engine.tasks.{spec.kind.replace('-', '_')}")
+def _declared(spec: TaskSettings) -> Any:
+    return importlib.import_module(f"deepvct.engine.tasks.{spec.kind.replace('-', '_')}").TASK
 
 
-def task_of(spec: TaskSpec) -> Task:
-    return task_module(spec).TASK
+def task_of(spec: TaskSettings) -> Task:
+    return _declared(spec)
+
+
+def labelling_of(spec: TaskSettings) -> Labelling:
+    assert not spec.IS_STUDY
+    return _declared(spec)
+
+
+def study_of(spec: TaskSettings) -> "Study":
+    assert spec.IS_STUDY
+    return _declared(spec)

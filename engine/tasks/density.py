@@ -7,7 +7,7 @@ import numpy as np
 
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.tasks.spec import Density
-from deepvct.engine.tasks.task import SCORED, Metric, Panel, Task
+from deepvct.engine.tasks.task import SCORED, Labelling, Metric, Panel
 from deepvct.engine.volume import Volume
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _ROLES: dict[str, tuple["Role", ...]] = {
     "truth": ("dense",),
-    "breast": ("skin", "adipose", "dense", "ligament", "other"),
+    "breast": ("skin", "adipose", "dense", "ligament", "lesion", "other"),
 }
 
 
@@ -68,7 +68,7 @@ def densities(estimate: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
     return {"vbd_estimate": estimate, "vbd_error_pp": np.abs(bias), "vbd_bias_pp": bias}
 
 
-TASK = Task(
+TASK = Labelling(
     positive="dense tissue",
     negative="other tissue",
     metrics=(

@@ -27,6 +27,11 @@ class Metric:
     headline: bool = False
     bounds: tuple[float, float] = (0, 1)
 
+    @property
+    def detectable(self) -> float:
+        """The difference that a test cohort is sized for, unless another is named."""
+        return 0.02 * self.bounds[1]
+
 
 POOLED = (
     Metric("auc_pooled", "Pooled AUC", "AUC of the breast's voxels, from all test phantoms together"),
@@ -44,20 +49,26 @@ class Panel:
     overlay: Literal["none", "truth", "outcomes", "confidence"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Task:
-    positive: str
-    """What the models look for, in a reader's words."""
-    negative: str
     metrics: tuple[Metric, ...]
-    panels: tuple[Panel, ...]
     rank_by: str
-    """The metric that puts the worst case first."""
-    measure: Callable[[Any, np.ndarray, Any], Mapping[str, np.ndarray]]
-    """From the task's settings, (..., 2, levels) histograms and a threshold's level, to each metric."""
+    """The metric that answers the trial's question, and puts the worst case first."""
 
     def metric(self, name: str) -> Metric:
         return next(metric for metric in self.metrics if metric.name == name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelling(Task):
+    """A task that gives every voxel of a volume a probability. Every other is a `study.Study`."""
+
+    positive: str
+    """What the models look for, in a reader's words."""
+    negative: str
+    panels: tuple[Panel, ...]
+    measure: Callable[[Any, np.ndarray, Any], Mapping[str, np.ndarray]]
+    """From the task's settings, (..., 2, levels) histograms and a threshold's level, to each metric."""
 
 
 def is_mostly(share: Volume) -> np.ndarray:

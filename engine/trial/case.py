@@ -1,8 +1,8 @@
 """The unit of work: one case, from its seed to its stored samples, in every arm."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,16 @@ from deepvct.engine.analysis.places import boundary_bands
 from deepvct.engine.formats.layers import write_layers
 from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import source_positions
-from deepvct.engine.imaging.scan import Scan, scan
 from deepvct.engine.kernels.device import Device, choose_device
 from deepvct.engine.phantoms.compartments import make_phantom
-from deepvct.engine.phantoms.phantom import Phantom
-from deepvct.engine.phantoms.spec import PhantomSpec
+from deepvct.engine.phantoms.lesions import with_lesions
 from deepvct.engine.reconstruction.preparation import line_integrals
 from deepvct.engine.stages import Stages
-from deepvct.engine.tasks.catalogue import task_module
+from deepvct.engine.tasks import density
+from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.spec import TaskSpec
 from deepvct.engine.tasks.task import SCORED, is_mostly
+from deepvct.engine.tasks.visit import Visit, measures_of
 from deepvct.engine.trial.cohort import Case, draw_phantom
 from deepvct.engine.trial.imported import imported_samples, subject_phantom
 from deepvct.engine.trial.spec import Arm
@@ -40,10 +40,10 @@ def store_case(
     paths = sorted(targets, key=lambda path: _sharing_order(targets[path]))
     arms = [targets[path] for path in paths]
     if subject and subject.files.of == "images":
-        made = imported_samples(subject, arms)
+        made = imported_samples(task, subject, arms)
     else:
         made = simulate_case(seed, task, case, arms, choose_device(device), subject)
-    samples = (_completed(case, subject, arm, *each) for arm, each in zip(arms, made, strict=True))
+    samples = (_completed(task, case, subject, arm, *each) for arm, each in zip(arms, made, strict=True))
     with ThreadPoolExecutor(1) as writer:
         writing = None
         for path, sample in zip(paths, samples, strict=True):
@@ -58,36 +58,41 @@ def simulate_case(
     seed: int, task: TaskSpec, case: Case, arms: Iterable[Arm], device: Device, subject: Subject | None = None
 ) -> Iterator[Made]:
     """The layers and facts of a case in each arm. An arm shares every stage that it can with the one before it."""
-    for phantom, spec, arm, made, stages in scans_of(seed, case, arms, device, subject):
-        layers = task_module(task).make_sample(
-            phantom, made.projections, arm.system.support_height_mm, arm.reconstruction, device, stages
+    for visit in visits_of(seed, task, case, arms, device, subject):
+        if task.IS_STUDY:
+            sample = study_of(task).make_sample(task, visit)
+            yield dict(sample), {"phantom": visit.drawn, **sample.facts}
+            continue
+        made = visit.scan()
+        layers = density.make_sample(
+            visit.phantom, made.projections, visit.system.support_height_mm, visit.reconstruction, device, visit.stages
         )
         if case.split == "test":
             layers["projections"] = binned_projections(made.projections, device)
-        facts = {"phantom": spec, "measures": made.measures | asdict(made.exposure)}
-        yield layers, facts
+        yield layers, {"phantom": visit.drawn, "measures": measures_of(made)}
 
 
-def scans_of(
-    seed: int, case: Case, arms: Iterable[Arm], device: Device, subject: Subject | None
-) -> Iterator[tuple[Phantom, dict[str, Any], Arm, Scan, Stages]]:
-    held = None
+def visits_of(
+    seed: int, task: TaskSpec, case: Case, arms: Iterable[Arm], device: Device, subject: Subject | None
+) -> Iterator[Visit]:
+    """Arms that draw the same phantom, one after another, share it. A phantom from a file gets the drawn lesions."""
+    held, rng = None, functools.partial(case.rng, seed)
     for arm in arms:
-        spec = {} if subject else draw_phantom(arm.phantom, seed, case).model_dump(mode="json")
-        if spec != held:
+        if (spec := draw_phantom(arm.phantom, seed, case)) != held:
             held, stages, phantom = spec, Stages(), None
-        if phantom is None:
-            phantom = (
-                subject_phantom(subject)
-                if subject
-                else make_phantom(PhantomSpec(**spec), case.rng(seed, "phantom"), device)
-            )
-        made = scan(phantom, arm.system, case.rng(seed, "scan"), arm.exposure, arm.physics, device, stages)
-        yield phantom, spec, arm, made, stages
+        own = study_of(task).make_phantom if task.IS_STUDY else None
+        if phantom is None and subject:
+            phantom = with_lesions(subject_phantom(subject), spec, rng("phantom"))
+        elif phantom is None:
+            phantom = own(task, rng("phantom")) if own else make_phantom(spec, rng("phantom"), device)
+        drawn = {} if subject or own else spec.model_dump(mode="json")
+        yield Visit(phantom, drawn, arm.system, arm.exposure, arm.physics, arm.reconstruction, rng, device, stages)
 
 
-def _completed(case: Case, subject: Subject | None, arm: Arm, layers: dict[str, Volume], facts: dict[str, Any]) -> Made:
-    if case.split == "test":
+def _completed(
+    task: TaskSpec, case: Case, subject: Subject | None, arm: Arm, layers: dict[str, Volume], facts: dict[str, Any]
+) -> Made:
+    if case.split == "test" and not task.IS_STUDY:
         truth = layers.get(f"{SCORED}truth", layers["truth"])
         layers["boundary"] = boundary_bands(is_mostly(truth), truth.grid)
     names = {"group": subject.group, "file": subject.name} if subject else {"group": case.name}
@@ -102,6 +107,11 @@ def _sharing_order(arm: Arm) -> list[str]:
 
 def binned_projections(projections: Projections, device: Device) -> Volume:
     """Line integrals to look at, (views, y, x), placed where they lie on the detector."""
+    if (views := projections.views).is_orbit:
+        values = -np.log(np.maximum(device.get(projections.counts) / device.get(projections.flat), 1e-5))
+        return Volume(
+            values.astype(np.float16), Grid.from_corner(values.shape, (1, views.pixel_mm, views.pixel_mm), (-0.5, 0, 0))
+        )
     integrals = line_integrals(projections, max(1, round(_PROJECTION_PIXEL_MM / projections.views.pixel_mm)), device)
     views = integrals.views
     grid = Grid.from_corner(integrals.values.shape, (1, views.pixel_mm, views.pixel_mm), (-0.5, *views.corner[0, 1:]))

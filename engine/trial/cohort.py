@@ -16,10 +16,12 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.phantoms.spec import PhantomSpec
 from deepvct.engine.spec import Spec, SpecError, parse, setting
 from deepvct.engine.trial.keys import assign, is_draw, leaves, look_up
+from deepvct.engine.trial.settings import single_settings
 
 SPLITS = ("train", "validation", "test")
 MAX_CASES = 100_000
 _MOST_COMBINATIONS = 256
+_COUNTS = {each.key.rpartition(".")[2] for each in single_settings(PhantomSpec) if each.types[0] is int}
 
 
 class Files(Spec):
@@ -30,6 +32,8 @@ class Files(Spec):
     )
     folder: str = setting("cohort", "The folder, relative to the trial file", min_length=1)
     labels: str = setting("victre", "For phantoms: victre, or a label table's file", min_length=1)
+    table: str = setting("cases.csv", "In that folder: each case's patient, split or label", min_length=1)
+    grown: int = setting(0, "For a hybrid study: phantoms that are grown as well, to train on", ge=0, le=MAX_CASES)
     spacing_mm: tuple[PositiveFloat, ...] | None = setting(
         None,
         "For files that do not state it: one number, or three in the array's order",
@@ -50,12 +54,13 @@ class Cohort(Spec):
     train: int = setting(32, "Phantoms that the models learn from", ge=0, le=MAX_CASES)
     validation: int = setting(4, "Phantoms on which each model's threshold is fixed", ge=0, le=MAX_CASES)
     test: int = setting(8, "Phantoms that the results are measured on", ge=1, le=MAX_CASES)
+    splits: int = setting(1, "For a study: deal all the phantoms into those three this many times", ge=1, le=20)
     files: Files | None = setting(None, "A folder of cases, in place of grown phantoms")
 
     @property
     def is_images(self) -> bool:
         """Whether its cases are reconstructed volumes, of which nothing is simulated."""
-        return self.files is not None and self.files.of == "images"
+        return self.files is not None and self.files.of == "images" and not self.files.grown
 
     def cases(self, *splits: str) -> list["Case"]:
         return [Case(split, index) for split in splits or SPLITS for index in range(getattr(self, split))]
@@ -99,7 +104,7 @@ def draw_phantom(phantom: Mapping[str, Any], seed: int, case: Case) -> PhantomSp
             values[key] = draw["one_of"][Case(case.split, deal).rng(seed, key).permutation(len(draw["one_of"]))[place]]
         else:
             (low, high), rng = draw["between"], case.rng(seed, key)
-            is_count = isinstance(look_up(PhantomSpec().model_dump(), key), int)
+            is_count = key.rpartition(".")[2] in _COUNTS
             values[key] = int(rng.integers(int(low), int(high) + 1)) if is_count else float(rng.uniform(low, high))
     return _with(phantom, values)
 
@@ -153,5 +158,9 @@ def _with(phantom: Mapping[str, Any], values: Mapping[str, Any]) -> PhantomSpec:
         return parse(PhantomSpec, data)
     except SpecError as error:
         hint = " To draw from a list, write {one_of: [...]}."
-        listed = {key for key in error.problems if isinstance(look_up(data, key), list) and key != "ligaments.gland"}
+        listed = {
+            key
+            for key in error.problems
+            if isinstance(look_up(data, key), list) and not key.endswith(("gland", "at_mm"))
+        }
         raise SpecError("", {key: text + hint * (key in listed) for key, text in error.problems.items()}) from None

@@ -10,12 +10,12 @@ import pandas as pd
 from deepvct.engine.analysis import significance
 from deepvct.engine.analysis.counts import auc
 from deepvct.engine.analysis.intervals import Bounds, defined, mean_estimate, phantoms_needed, pseudovalues
+from deepvct.engine.tasks.task import Metric
 from deepvct.engine.trial.lineage import Levels
 
 Side = tuple[str, str]
 """An arm and a model."""
 FEWEST_SEEDS = 3
-DETECT = 0.02
 POOLED_AUC = "auc_pooled"
 _MOST_IN_ALL_PAIRS = 8
 _COLUMNS = ["metric", "arm", "model", "other_arm", "other_model", *significance.Paired._fields, "seeds"]
@@ -43,6 +43,7 @@ def compare(
     """Models within each arm, and each model between arms that differ in one factor. Holm's correction spans all."""
     usable = cases[cases["error"].isna()].groupby(["arm", "model"], sort=False)
     tables = {side: table for side, rows in usable if defined(table := _values(rows, metric, counts)).size}
+    tables = _aligned(tables, usable, metric) if metric != POOLED_AUC else tables
     networks, rows = set(models.loc[models["is_network"], "model"]), []
     for first, second in _pairs(list(tables), models, levels):
         both = significance.in_pairs(tables[first], tables[second])
@@ -55,6 +56,13 @@ def compare(
     table.insert(table.columns.get_loc("n"), "p_holm", significance.holm(table["p_value"]))
     verdicts = table["p_holm"].map(significance.stars).mask(too_few, "inconclusive")
     return table.assign(detect=detect, verdict=verdicts)
+
+
+def compare_headlines(
+    cases: pd.DataFrame, models: pd.DataFrame, levels: Levels, metrics: Sequence[Metric]
+) -> pd.DataFrame:
+    compared = [compare(cases, models, levels, each.name, each.detectable) for each in metrics if each.headline]
+    return pd.concat([each for each in compared if len(each)] or compared)
 
 
 def split(
@@ -96,6 +104,14 @@ def groups_of(values: Any, most: int = 8) -> Any:
     order = sorted(values.dropna().unique()) if pd.api.types.is_numeric_dtype(values) else values.dropna().unique()
     ordered = values.astype(pd.CategoricalDtype(order, ordered=True))
     return ordered.cat.rename_categories(lambda value: f"{value:.12g}" if isinstance(value, float) else str(value))
+
+
+def _aligned(tables: dict[Side, np.ndarray], cases: Any, metric: str) -> dict[Side, np.ndarray]:
+    """On the same groups in the same order, though a side may lack some."""
+    groups = sorted(cases.obj["group"].unique())
+    return {
+        side: by_seed_and_group(cases.get_group(side), metric).reindex(columns=groups).to_numpy() for side in tables
+    }
 
 
 def _values(rows: pd.DataFrame, metric: str, counts: np.ndarray | None) -> np.ndarray:

@@ -11,6 +11,7 @@ from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.documents import dump_yaml, editable, parse_yaml, read_document
 from deepvct.engine.formats.files import require_new, write_text
 from deepvct.engine.imaging.spec import System, expand_system
+from deepvct.engine.learning.pretrained import is_hub_name
 from deepvct.engine.spec import SpecError, parse
 from deepvct.engine.trial.cohort import Files
 from deepvct.engine.trial.keys import assign, look_up
@@ -63,6 +64,8 @@ def named_paths(data: Mapping[str, Any]) -> dict[str, str]:
     """The files and folders that a trial's plain data names, and that stay outside it, by their keys."""
     models = data["models"] if isinstance(data.get("models"), Mapping) else {}
     keys = ["cohort.files.folder", "cohort.files.labels", *(f"models.{name}.path" for name in models)]
+    keys += [f"phantom.{name}.path" for name in ("outline", "masses", "calcifications")] + ["task.scores"]
+    keys += [key for name in models if not is_hub_name(str(look_up(data, key := f"models.{name}.weights")))]
     found = {key: look_up(data, key) for key in keys}
     if str(found["cohort.files.labels"]).lower() == "victre":
         del found["cohort.files.labels"]

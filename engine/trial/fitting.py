@@ -2,20 +2,24 @@
 
 import functools
 import shutil
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from deepvct.engine.formats.files import PARTIAL, read_json, remove, replacing, write_json
+from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.learning.examples import Lesson, Predictor
 from deepvct.engine.learning.models import Model, fit_model, read_card, read_tensors, write_tensors
 from deepvct.engine.learning.spec import BestOf, Densities, Entry, Learner, Outsider, Trained, UNet
-from deepvct.engine.progress import Listener
+from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.lineage import Training, trainings
 from deepvct.engine.trial.outsiders import Labeller, Outsiders
+from deepvct.engine.trial.pool import Workers, run_all
 from deepvct.engine.trial.samples import Sample, Samples
 from deepvct.engine.trial.spec import Trial
 from deepvct.engine.trial.store import LEARNING_VERSION, Store, digest
@@ -41,17 +45,41 @@ class Fit:
 
 
 def fit_models(
-    trial: Trial, keys: SampleKeys, outsiders: Outsiders, store: Store, device: str, listener: Listener
+    trial: Trial,
+    keys: SampleKeys,
+    outsiders: Outsiders,
+    store: Store,
+    workers: Workers,
+    device: str,
+    listener: Listener,
 ) -> dict[Training, Fit]:
+    """On a cluster, trainings wait until one of them is needed, and then go to the workers together."""
     fits: dict[Training, Fit] = {}
-    trainer = _Trainer(trial, keys, store, device, listener)
+    waiting: dict[Training, Fit | None] = {}
+    trainer, order = _Trainer(trial, keys, store, device, listener), []
+
+    def catch_up() -> None:
+        missing = {trainer.key(*pair): pair for pair in waiting.items()}
+        tasks = [
+            (each.model, (trial, keys, store, device, each, parent and replace(parent, load=None)))
+            for key, (each, parent) in missing.items()
+            if not store.model(key).is_dir()
+        ]
+        if tasks and not isinstance(workers, int):
+            run_all(_fit_alone, tasks, workers, Progress(listener, "Training on the cluster", len(tasks)))
+        fits.update({training: trainer.fit(training, parent) for training, parent in waiting.items()})
+        waiting.clear()
 
     def choose(candidates: Sequence[Sequence[Training]]) -> Sequence[Training]:
+        catch_up()
         return max(candidates, key=lambda seeds: float(np.mean([fits[each].validation_dice or 0 for each in seeds])))
 
     try:
         for training in trainings(trial.models, trial.arm_levels(), choose):
             spec, name, arm = training.spec, training.model, str(training.arm)
+            order.append(training)
+            if training.parent in waiting:
+                catch_up()
             parent = fits[training.parent] if training.parent else None
             if isinstance(spec, BestOf) and parent:
                 fits[training] = parent
@@ -70,10 +98,21 @@ def fit_models(
                 load = functools.partial(outsiders.labeller, name, arm, held)
                 fits[training] = Fit(key, load, held["threshold"], held["validation_dice"], output=held["output"])
             else:
-                fits[training] = trainer.fit(training, parent)
+                waiting[training] = parent
+        catch_up()
     finally:
         trainer.clear()
-    return fits
+    return {training: fits[training] for training in order}
+
+
+def _fit_alone(
+    trial: Trial, keys: SampleKeys, store: Store, device: str, training: Training, parent: Fit | None
+) -> None:
+    trainer = _Trainer(trial, keys, store, device, ignore)
+    try:
+        trainer.fit(training, parent)
+    finally:
+        trainer.clear()
 
 
 def publish(trial: Trial, fits: Mapping[Training, Fit], folder: Path) -> dict[Training, Fit]:
@@ -92,11 +131,15 @@ def publish(trial: Trial, fits: Mapping[Training, Fit], folder: Path) -> dict[Tr
 
 def _saved(key: str, folder: Path, device: str) -> Fit:
     def load() -> Labeller:
-        predict = Model.load(folder).predictor(device)
+        predict = Model.load(folder).predictor(choose_device(device).kind)
         return lambda sample: predict(sample.example)
 
     card = read_card(folder)
     return Fit(key, load, card.threshold, card.validation_dice, folder, isinstance(card.model, UNet))
+
+
+def _learnt(spec: Any) -> Any:
+    return type(spec)(**spec.model_dump(exclude=Entry.PLACING))
 
 
 class _Trainer:
@@ -104,19 +147,23 @@ class _Trainer:
 
     def __init__(self, trial: Trial, keys: SampleKeys, store: Store, device: str, listener: Listener) -> None:
         self._trial, self._keys, self._store, self._device, self._listener = trial, keys, store, device, listener
-        self._scratch = store.checkpoint("").with_name(f"{PARTIAL}scratch")
+        self._scratch = store.checkpoint("").with_name(f"{PARTIAL}scratch-{uuid.uuid4().hex[:8]}")
         self._prepared: object = None
 
     def clear(self) -> None:
         remove(self._scratch)
 
+    def _samples(self, training: Training) -> list[list[str]]:
+        held = self._keys[str(training.arm)]
+        return [[key for case, key in held.items() if case.split == split] for split in ("train", "validation")]
+
+    def key(self, training: Training, parent: Fit | None) -> str:
+        seeds = (self._trial.seed, training.seed)
+        return digest(LEARNING_VERSION, _learnt(training.spec), *seeds, *self._samples(training), parent and parent.key)
+
     def fit(self, training: Training, parent: Fit | None) -> Fit:
         trial, store, arm = self._trial, self._store, str(training.arm)
-        train, validation = (
-            [key for case, key in self._keys[arm].items() if case.split == split] for split in ("train", "validation")
-        )
-        spec = type(training.spec)(**training.spec.model_dump(exclude=Entry.PLACING))
-        key = digest(LEARNING_VERSION, spec, trial.seed, training.seed, train, validation, parent and parent.key)
+        (train, validation), spec, key = self._samples(training), _learnt(training.spec), self.key(training, parent)
         if store.model(key).is_dir():
             return _saved(key, store.model(key), self._device)
         if (prepared := (arm, getattr(spec, "network", None))) != self._prepared:
@@ -130,7 +177,7 @@ class _Trainer:
             validation=Samples(paths),
             seed=int(Case("train", training.seed).rng(trial.seed, "training").integers(2**32)),
             scratch=self._scratch,
-            device=self._device,
+            device=choose_device(self._device).kind,
             stage=f"Training {training.model}" + f" ({', '.join(which)})" * bool(which),
             listener=self._listener,
             checkpoint=read_tensors(checkpoint) if checkpoint.exists() else None,

@@ -9,9 +9,11 @@ import numpy as np
 import psutil
 
 from deepvct.engine.errors import InputError, suggest
+from deepvct.engine.formats.bundles import read_bundle
 from deepvct.engine.formats.files import read_json, write_json
-from deepvct.engine.formats.layers import layer_names, read_layer
-from deepvct.engine.tasks.catalogue import task_of
+from deepvct.engine.formats.layers import Layers, layer_names, read_layer
+from deepvct.engine.tasks.catalogue import study_of, task_of
+from deepvct.engine.tasks.findings import Chart, Sheet, View
 from deepvct.engine.tasks.task import POOLED, Metric
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.files import load_trial
@@ -86,22 +88,57 @@ class Run:
         """Each prediction's false positives and negatives, by depth and by distance from a boundary."""
         return self._table("errors")
 
-    @property
+    @functools.cached_property
+    def units(self) -> "pd.DataFrame":
+        """What the intervals and comparisons rest on: `cases`, or for a metric of a whole cohort its pseudovalues."""
+        return self._table("units") if (self.folder / "results" / "units.csv").is_file() else self.cases
+
+    @functools.cached_property
+    def findings(self) -> dict[str, Any]:
+        """A study's ``answer``, ``methods`` and ``warnings``, its ``charts``, and the names of its ``listings``."""
+        found = read_json(self._result("findings.json"))
+        return found | {"charts": [Chart.from_plain(each) for each in found["charts"]]}
+
+    def sheets(self) -> list[Sheet]:
+        titles = self.findings["sheets"]
+        held = read_bundle(self._result("sheets.npz")) if titles else {}
+        return [
+            Sheet(title, about, [View.from_layers(each) for name, each in held.items() if name.startswith(f"{k}-")])
+            for k, (title, about) in enumerate(titles)
+        ]
+
+    def listing(self, name: str) -> "pd.DataFrame":
+        """Any table under results/, by its name."""
+        return self._table(name)
+
+    def views(self, case: str, model: str, arm: str | None = None, seed: int = 0) -> list[View]:
+        """A study's pictures of one test case."""
+        sample = Layers.open(self.sample_path(case, arm))
+        return study_of(self.trial.task).views(self.trial.task, sample, self.predicted(case, model, arm, seed))
+
+    def predicted(self, case: str, model: str, arm: str | None = None, seed: int = 0) -> Layers:
+        """The layers and facts that a study's model gave for a test case."""
+        row = self._row(self.cases, case=case, model=model, arm=arm, seed=seed)
+        return read_bundle(self.store.bundle(row["prediction"]))[case]
+
+    @functools.cached_property
     def parameters(self) -> list[str]:
         """The columns that differ between the test cases of an arm: drawn settings first, and then measures."""
         first = self.cohort.columns.get_loc("arm") + 1
         names = [name for name in self.cohort.columns[first:] if name not in ("group", "file", "error", "sample")]
-        varying = [name for name in names if self.cases.groupby("arm")[name].nunique().max() > 1]
+        varying = [name for name in names if name in self.units and self.units.groupby("arm")[name].nunique().max() > 1]
         return sorted(varying, key=lambda name: (name != "phantom.dense_fraction", not name.startswith("phantom.")))
 
-    def compare(self, metric: str = "dice", detect: float | None = None) -> "pd.DataFrame":
+    def compare(self, metric: str | None = None, detect: float | None = None) -> "pd.DataFrame":
         """Paired comparisons of any metric, each with the test phantoms needed to show a difference of ``detect``."""
-        from deepvct.engine.trial.comparisons import DETECT, compare
+        from deepvct.engine.trial.comparisons import compare
 
         if detect is not None and not detect > 0:
             raise InputError(f"The difference to detect must be above 0, but is {detect}. Change it.")
-        wanted = detect or DETECT * self._metric(metric).bounds[1]
-        return compare(self.cases, self.models, self.trial.arm_levels(), self._metric(metric).name, wanted, self.counts)
+        chosen, counts = self.metric(metric), None if self.trial.task.IS_STUDY else self.counts
+        return compare(
+            self.units, self.models, self.trial.arm_levels(), chosen.name, detect or chosen.detectable, counts
+        )
 
     def split(self, metric: str, by: str) -> tuple["pd.DataFrame", "pd.DataFrame"]:
         """A metric's means in the groups of one of `parameters`, and the rank tests between those groups."""
@@ -112,7 +149,8 @@ class Run:
             choices = suggest(by, self.parameters) if self.parameters else "Nothing does."
             remedy = "A factor's arms are compared in pairs instead." if by in self.trial.factors else choices
             raise InputError(f"'{by}' does not vary between the test cases of an arm. {remedy}")
-        return split(self.cases, metric, by, self._metric(metric).bounds, self.counts)
+        counts = None if self.trial.task.IS_STUDY else self.counts
+        return split(self.units, metric, by, self.metric(metric).bounds, counts)
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
@@ -130,6 +168,8 @@ class Run:
 
     def prediction(self, case: str, model: str, arm: str | None = None, seed: int = 0) -> Volume:
         """A model's log-odds for each voxel of a test case."""
+        if self.trial.task.IS_STUDY:
+            raise InputError(f"A {self.trial.task.kind} model's prediction has several layers. Ask for run.predicted.")
         row = self._row(self.cases, case=case, model=model, arm=arm, seed=seed)
         if not isinstance(row["prediction"], str):
             raise InputError(f"'{model}' gives one number for a case, so it has no voxels. See the run's cases.")
@@ -147,9 +187,16 @@ class Run:
         notes = self.notes | {case: {"flagged": flagged, "note": note}}
         write_json(self.folder / "notes.json", {name: held for name, held in notes.items() if any(held.values())})
 
-    def _metric(self, name: str) -> Metric:
-        known = {metric.name: metric for metric in (*task_of(self.trial.task).metrics, POOLED[0])}
-        if name not in known:
+    @property
+    def metrics(self) -> list[Metric]:
+        """Those that can be compared."""
+        own = [metric for metric in task_of(self.trial.task).metrics if metric.name in self.units]
+        return own if self.trial.task.IS_STUDY else [*own, POOLED[0]]
+
+    def metric(self, name: str | None = None) -> Metric:
+        """By name; by default that which answers the trial's question."""
+        known = {metric.name: metric for metric in self.metrics}
+        if (name := name or task_of(self.trial.task).rank_by) not in known:
             raise InputError(f"The cases have no metric '{name}'. {suggest(name, known)}")
         return known[name]
 

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import read_image, read_volume
+from deepvct.engine.formats.layers import Layers
 from deepvct.engine.formats.volumes import OUR_WORLD, turned
 from deepvct.engine.phantoms.imported import import_phantom
 from deepvct.engine.phantoms.label_tables import load_labels
 from deepvct.engine.phantoms.phantom import Phantom
 from deepvct.engine.reconstruction.imported import Seated, as_mask, as_reconstructed, near_grid, seat
+from deepvct.engine.tasks.catalogue import study_of
+from deepvct.engine.tasks.spec import TaskSpec
+from deepvct.engine.tasks.study import Given
 from deepvct.engine.tasks.task import SCORED
 from deepvct.engine.trial.spec import Arm
 from deepvct.engine.trial.subjects import Subject
@@ -30,8 +35,21 @@ def subject_image(subject: Subject) -> tuple[Seated, Volume]:
     return seated, Volume(turned(mask, image.world or OUR_WORLD, seated.world.axes)[0].data, seated.image.grid)
 
 
-def imported_samples(subject: Subject, arms: Iterable[Arm]) -> Iterator[tuple[dict[str, Volume], dict[str, Any]]]:
-    """A user's image on each arm's grid. What its mask marks is breast, whatever an estimated outline says."""
+def study_sample(task: TaskSpec, subject: Subject) -> Layers:
+    if (read := study_of(task).import_sample) is None:
+        raise InputError(f"The {task.kind} task needs each breast with and without lesions. Give phantoms, not images.")
+    image = read_image(subject.image, subject.files.spacing_mm)
+    return read(task, Given(image, read_image(subject.mask) if subject.mask else None, subject.row))
+
+
+def imported_samples(
+    task: TaskSpec, subject: Subject, arms: Iterable[Arm]
+) -> Iterator[tuple[dict[str, Volume], dict[str, Any]]]:
+    """For density, a user's image on each arm's grid. What its mask marks is breast, whatever an outline says."""
+    if task.IS_STUDY:
+        sample = study_sample(task, subject)
+        yield from ((dict(sample), {"phantom": {}, "measures": {}, **sample.facts}) for _ in arms)
+        return
     seated, mask = subject_image(subject)
     breast = Volume(np.maximum(seated.outline.data, mask.data), mask.grid)
     for arm in arms:

@@ -7,7 +7,7 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +15,20 @@ import numpy as np
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import files_of
 from deepvct.engine.imaging.exposure import choose_kvp
-from deepvct.engine.imaging.geometry import Views, in_beam, views_of
+from deepvct.engine.imaging.geometry import Views, central_view, in_beam, scanner_kind, views_of
 from deepvct.engine.imaging.spec import System
 from deepvct.engine.imaging.spectrum import tube_spectrum
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.learning.patches import SCRATCH_BYTES
 from deepvct.engine.learning.spec import Densities, Learner, UNet
-from deepvct.engine.phantoms.outline import Outline
+from deepvct.engine.phantoms.shaped import outline_of
 from deepvct.engine.reconstruction.methods import check_path
 from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.tasks.catalogue import study_of
+from deepvct.engine.tasks.spec import TaskSpec
+from deepvct.engine.tasks.study import Work
 from deepvct.engine.trial.cohort import extreme_phantoms
+from deepvct.engine.trial.costs import model_costs
 from deepvct.engine.trial.lineage import trainings
 from deepvct.engine.trial.pool import cores, count_workers, free_memory_bytes
 from deepvct.engine.trial.spec import Arm, Trial
@@ -65,15 +69,17 @@ class _Cost:
     grid: Grid
     scored_shape: tuple[int, ...]
     remarks: list[str]
+    work: Work | None = None
+    """Of a study."""
 
 
 def plan_trial(trial: Trial, workers: int | None = None, device: Device = CPU) -> Plan:
     if workers is not None and workers < 1:
         raise InputError(f"A run needs at least one worker, not {workers}. Leave the number out to have it chosen.")
-    arms, subjects = trial.arms(), find_subjects(trial.cohort, trial.seed)
+    arms, subjects = trial.arms(), find_subjects(trial)
     cases, count = len(subjects), Counter(case.split for case in subjects)
-    largest = _largest([each for each in subjects.values() if each])
-    costs = {name: _cost(name, arm, len(arms) > 1, largest) for name, arm in arms.items()}
+    largest = _largest(trial, [each for each in subjects.values() if each])
+    costs = {name: _cost(trial.task, name, arm, len(arms) > 1, largest) for name, arm in arms.items()}
     phantoms = {repr(arm.phantom): costs[name].phantom_seconds for name, arm in arms.items()}
     scans = {repr((a.phantom, a.system, a.exposure.kvp, a.physics)): costs[n].scan_seconds for n, a in arms.items()}
     case_seconds = sum(phantoms.values()) + sum(scans.values()) + sum(c.reconstruction_seconds for c in costs.values())
@@ -82,10 +88,16 @@ def plan_trial(trial: Trial, workers: int | None = None, device: Device = CPU) -
     on_card = device.kind == "cuda"
     seconds = _START_SECONDS + cases * case_seconds / (_CARD_CORES["simulation"] if on_card else cores())
     memory, disk, scratch = workers * worker_bytes + _WORKER_BYTES, 0.0, 0
+    wanted = list(trainings(trial.entries(), trial.arm_levels()))
+    if work := next(iter(costs.values())).work:
+        training_seconds, training_bytes, disk = model_costs(trial, work, count)
+        seconds += training_seconds / (_CARD_CORES["training"] if on_card else 0.85 * min(cores(), 16))
+        memory = max(memory, _TORCH_BYTES + training_bytes)
     for cost in costs.values():
-        disk += cases * 3.3 * math.prod(cost.grid.shape) + count["test"] * 2e6
-    wanted = list(trainings(trial.models, trial.arm_levels()))
-    for training in wanted:
+        disk += cases * 3.3 * (work.items * work.pixels if work else math.prod(cost.grid.shape)) + count[
+            "test"
+        ] * 2e6 * (not work)
+    for training in () if work else wanted:
         spec, shape = training.spec, costs[training.arm or training.tested_on[0]].grid.shape
         tested = count["test"] * sum(math.prod(costs[arm].grid.shape) for arm in training.tested_on)
         tested *= not isinstance(spec, Densities)
@@ -100,9 +112,9 @@ def plan_trial(trial: Trial, workers: int | None = None, device: Device = CPU) -
             voxels = network.batch * math.prod(np.minimum(network.patch, shape).tolist())
             # The validation loss is found ten times, on twelve batches, at a third of a step's cost.
             steps = learns * (network.steps + 4 * min(network.steps, 10))
-            work = (steps * voxels + predicted * (1 if network.flips else 0.4)) * pace
+            effort = (steps * voxels + predicted * (1 if network.flips else 0.4)) * pace
             seconds += (
-                work * (network.width / 16) ** 1.4 / (_CARD_CORES["training"] if on_card else 0.85 * min(cores(), 16))
+                effort * (network.width / 16) ** 1.4 / (_CARD_CORES["training"] if on_card else 0.85 * min(cores(), 16))
             )
             held = (16 if network.network == "fast" else 6) * (count["train"] + min(count["validation"], 4))
             scratch = max(scratch, min(SCRATCH_BYTES, learns * held * math.prod(shape)))
@@ -117,7 +129,7 @@ def plan_trial(trial: Trial, workers: int | None = None, device: Device = CPU) -
         workers,
         device.name,
         list(arms),
-        sum(isinstance(t.spec, Learner) for t in wanted),
+        sum(isinstance(t.spec, Learner) for t in wanted) * trial.cohort.splits,
         remarks,
     )
 
@@ -162,54 +174,85 @@ def _percent(share: float) -> str:
     return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
-def _largest(subjects: Sequence[Subject]) -> tuple[Grid, np.ndarray | None] | None:
+def _largest(trial: Trial, subjects: Sequence[Subject]) -> tuple[Grid, np.ndarray | None] | None:
     """The box of the largest file, and for a phantom some evenly spread points of it."""
-    from deepvct.engine.trial.imported import subject_image, subject_phantom
+    from deepvct.engine.trial.imported import study_sample, subject_image, subject_phantom
 
     if not subjects:
         return None
     subject = max(subjects, key=lambda each: sum(path.stat().st_size for path in files_of(each.image)))
+    if subject.files.of == "images" and trial.task.IS_STUDY:
+        grid = next(iter(study_sample(trial.task, subject).values())).grid
+        return (grid, None) if trial.cohort.is_images else None
     if subject.files.of == "images":
         return subject_image(subject)[0].box, None
     coarse = (phantom := subject_phantom(subject)).coarse(0)
     return phantom.grid, np.argwhere(coarse.labels)[::7] * coarse.grid.spacing_mm + coarse.grid.origin_mm
 
 
-def _outlines(arm: Arm) -> Iterator[tuple[Grid, np.ndarray]]:
-    for spec in {(s.volume_ml, s.compression, s.view, s.voxel_mm): s for s in extreme_phantoms(arm.phantom)}.values():
-        outline = Outline.of(spec)
+def _outlines(task: TaskSpec, arm: Arm) -> Iterator[tuple[Grid, np.ndarray]]:
+    """Each extreme phantom's box, and some points of it."""
+    if task.IS_STUDY and (own := study_of(task).make_phantom):
+        grid = own(task, np.random.default_rng(0)).grid
+        yield grid, np.array([grid.low_mm + grid.size_mm / 2])
+        return
+    shapes = {(s.volume_ml, s.compression, s.view, s.voxel_mm, s.outline): s for s in extreme_phantoms(arm.phantom)}
+    for spec in shapes.values():
+        outline = outline_of(spec)
         points = outline.draw_points(4000, np.random.default_rng(0)) + np.array([outline.thickness_mm / 2, 0, 0])
         yield outline.grid(spec.voxel_mm), points
 
 
-def _cost(name: str, arm: Arm, named: bool, largest: tuple[Grid, np.ndarray | None] | None) -> _Cost:
+def _cost(task: TaskSpec, name: str, arm: Arm, named: bool, largest: tuple[Grid, np.ndarray | None] | None) -> _Cost:
     """Of the arm's largest phantom. Each outline is checked against the scanner on the way."""
+    spec = next(extreme_phantoms(arm.phantom))
+    work = study_of(task).work(task, spec.model_dump()) if task.IS_STUDY else None
     if largest and largest[1] is None:
-        voxels, grid = math.prod(largest[0].shape), arm.reconstruction.grid(largest[0])
-        return _Cost(0.2 + 1e-7 * voxels, 0, 3e-8 * voxels, _WORKER_BYTES + 40 * voxels, grid, grid.shape, [])
+        voxels, grid = math.prod(largest[0].shape), largest[0] if work else arm.reconstruction.grid(largest[0])
+        work = work and replace(work, items=1, pixels=voxels)
+        return _Cost(0.2 + 1e-7 * voxels, 0, 3e-8 * voxels, _WORKER_BYTES + 40 * voxels, grid, grid.shape, [], work)
     remarks: dict[float, list[str]] = {}
-    costs = []
+    costs, kind = [], scanner_kind(arm.system)
+    system = central_view(arm.system, arm.exposure)[0] if work and work.one_view else arm.system
     try:
-        for box, points in [(largest[0], np.asarray(largest[1]))] if largest else _outlines(arm):
+        if kind not in task.SCANNERS:
+            cause = "has one source position, which holds no depth" if kind == "mammography" else f"is a {kind} scanner"
+            raise InputError(
+                f"'{system.name}' {cause}. The {task.kind} task needs a {' or '.join(task.SCANNERS)} system."
+            )
+        for box, points in [(largest[0], np.asarray(largest[1]))] if largest else _outlines(task, arm):
             if math.prod(box.shape) > MAX_VOXELS:
                 raise InputError(f"A phantom has over {MAX_VOXELS:,} voxels. Raise phantom.voxel_mm.")
-            views, grid = views_of(box, arm.system), arm.reconstruction.grid(box)
-            check_path(views, arm.reconstruction)
-            if found := cut_off(points, arm.system):
-                remarks[1 - in_beam(points, arm.system).mean()] = found
+            # A study reconstructs only small regions, unless its method iterates over the whole.
+            is_whole = not work or (arm.reconstruction.method == "iterative" and not system.is_ct)
+            views, grid = views_of(box, system), arm.reconstruction.grid(box) if is_whole else box.divided((9, 9, 9))
+            if kind == "tomosynthesis" and (not work or work.reconstructs):
+                check_path(views, arm.reconstruction)
+            if found := cut_off(points, system):
+                remarks[1 - in_beam(points, system).mean()] = found
             costs.append((scan_bytes(box, views, grid, arm.reconstruction), box, views, grid))
         peak, box, views, grid = max(costs, key=lambda cost: cost[0])
-        tube_spectrum(arm.system.tube, choose_kvp(arm.system, arm.exposure, box.size_mm[0]))
+        tube_spectrum(system.tube, choose_kvp(system, arm.exposure, box.size_mm[0]))
     except InputError as error:
         raise InputError(f"In the arm '{name}': {error}" if named else str(error)) from None
     voxels, pixels, cells = math.prod(box.shape), len(views) * math.prod(views.shape), math.prod(grid.shape)
     passes = 4 * arm.reconstruction.iterations if arm.reconstruction.method == "iterative" else 1
+    # Cohorts of varied outlines are mostly smaller than their largest.
+    typical = math.prod(np.mean([cost[1].shape for cost in costs], axis=0)) / voxels if spec.outline else 1
+    textured = typical * voxels * bool(spec.texture or system.is_ct)
+    photons = arm.physics.photons * arm.physics.scatter * (3 if textured else 1)
+    scan_seconds = 0.3 + 1e-9 * voxels + 3e-8 * pixels * typical + 1.7e-7 * photons
+    scan_seconds += textured * len(views) * (1e-9 if system.is_ct else 6e-9)
     return _Cost(
-        phantom_seconds=0.1 + 1.8e-9 * voxels,
-        scan_seconds=0.3 + 1e-9 * voxels + 3e-8 * pixels + 1.7e-7 * arm.physics.photons * arm.physics.scatter,
-        reconstruction_seconds=1.5e-8 * pixels + 5e-10 * voxels + (5e-8 + 4e-9 * len(views) * passes) * cells,
-        peak_bytes=peak,
+        phantom_seconds=0.1 + 1.8e-9 * voxels + 2.5e-8 * textured,
+        scan_seconds=scan_seconds * (work.scans if work else 1),
+        reconstruction_seconds=1.5e-8 * pixels * typical
+        + 5e-10 * voxels
+        + (5e-8 + 4e-9 * len(views) * passes) * cells
+        + (work.seconds if work else 0),
+        peak_bytes=peak + (12 if system.is_ct else 4) * textured,
         grid=grid,
-        scored_shape=arm.reconstruction.scored_grid(box).shape,
+        scored_shape=grid.shape if work else arm.reconstruction.scored_grid(box).shape,
         remarks=remarks[max(remarks)] if remarks else [],
+        work=work,
     )

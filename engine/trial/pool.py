@@ -1,20 +1,35 @@
 """Worker processes for independent tasks. Each has a pool to itself, so that a death is laid at the right task."""
 
+import functools
 import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 
 from deepvct.engine.errors import DeepVctError, explain
+from deepvct.engine.progress import Progress
 
 K = TypeVar("K")
 _MOST_ON_A_CARD = 4
 _MEMORY_SHARE = 0.85
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str
+    folder: Path
+    """The run's, which every worker must see."""
+
+
+Workers = int | Cluster
+"""A number of local processes, or a Dask scheduler's workers."""
 
 
 def cores() -> int:
@@ -36,10 +51,27 @@ def count_workers(tasks: int, task_bytes: float, card_bytes: float | None = None
     return max(1, int(most))
 
 
+def run_all(
+    work: Callable[..., None], tasks: Sequence[tuple[str, tuple[Any, ...]]], workers: Workers, progress: Progress
+) -> None:
+    """Tasks of which none may fail. The others still finish, so that what they made is kept."""
+    errors = []
+    for name, error in run_tasks(work, tasks, min(workers, len(tasks)) if isinstance(workers, int) else workers):
+        errors += [f"{name}: {error}"] * bool(error)
+        progress.advance()
+    if errors:
+        raise DeepVctError(errors[0])
+
+
 def run_tasks(
-    work: Callable[..., None], tasks: Iterable[tuple[K, tuple[Any, ...]]], workers: int, threads: int | None = None
+    work: Callable[..., None], tasks: Iterable[tuple[K, tuple[Any, ...]]], workers: Workers, threads: int | None = None
 ) -> Iterator[tuple[K, str | None]]:
     """Call ``work`` with each task's arguments. Yields each task's name as it ends, with its error or None."""
+    if isinstance(workers, Cluster):
+        from deepvct.engine.trial.cluster import run_on_cluster
+
+        yield from run_on_cluster(functools.partial(_attempt, work), tasks, workers.address, str(workers.folder))
+        return
     from loky import BrokenProcessPool
 
     threads = threads or max(1, cores() // workers)

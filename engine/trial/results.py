@@ -11,9 +11,10 @@ from deepvct.engine.analysis.counts import LEVELS, level_at
 from deepvct.engine.analysis.intervals import mean_estimate, pooled_auc_estimate
 from deepvct.engine.formats.files import replacing
 from deepvct.engine.formats.tables import write_table
-from deepvct.engine.tasks.catalogue import task_module, task_of
+from deepvct.engine.tasks.catalogue import labelling_of
+from deepvct.engine.tasks.density import densities
 from deepvct.engine.trial.cohort import Case, draws_in
-from deepvct.engine.trial.comparisons import DETECT, by_seed_and_group, compare, pooled_by_group
+from deepvct.engine.trial.comparisons import by_seed_and_group, compare_headlines, pooled_by_group
 from deepvct.engine.trial.fitting import Fit
 from deepvct.engine.trial.keys import leaves, look_up
 from deepvct.engine.trial.lineage import Training
@@ -26,13 +27,13 @@ _IDENTITY = ["case", "arm", "model", "seed"]
 def write_results(
     trial: Trial,
     folder: Path,
-    facts: Iterable[tuple[str, Case, str, Mapping[str, Any]]],
+    cohort: pd.DataFrame,
     errors: Mapping[Case, str],
     fits: Mapping[Training, Fit],
     scored: Sequence[Scored],
 ) -> None:
-    """``facts`` holds the arm, case, key and facts of each sample. A failed case keeps its rows, with its error."""
-    cohort, models = _cohort_table(trial, facts, errors), _models_table(fits, folder.parent)
+    """A failed case keeps its rows, with its error."""
+    models = _models_table(fits, folder.parent)
     names = [(each.case.name, each.arm, each.training.model, each.training.seed) for each in scored]
     failed = {(case.name, *rest): None for _, *rest in names for case in errors if case.split == "test"}
     counts = np.array([each.counts for each in scored])
@@ -40,14 +41,12 @@ def write_results(
     cases = pd.concat([scores, pd.DataFrame(list(failed), columns=_IDENTITY)]) if failed else scores
     cases = cases.merge(cohort.drop(columns="split"), on=["case", "arm"], how="left")
     places = [(*name, *row) for name, each in zip(names, scored, strict=True) for row in each.errors]
-    headlines = [metric for metric in task_of(trial.task).metrics if metric.headline]
-    compared = [compare(cases, models, trial.arm_levels(), each.name, DETECT * each.bounds[1]) for each in headlines]
     tables = {
         "cohort": cohort,
         "cases": cases[[*cases.columns.drop("prediction"), "prediction"]],
         "summary": pd.DataFrame(_summary_rows(trial, cases[: len(scores)], counts)),
         "models": models,
-        "comparisons": pd.concat([each for each in compared if len(each)] or compared),
+        "comparisons": compare_headlines(cases, models, trial.arm_levels(), labelling_of(trial.task).metrics),
         "errors": pd.DataFrame(places, columns=[*_IDENTITY, "by", "from_mm", "voxels", "fp", "fn"]),
     }
     with replacing(folder) as partial:
@@ -60,11 +59,11 @@ def write_results(
 def _scores(
     trial: Trial, table: pd.DataFrame, counts: np.ndarray, fits: Mapping[Training, Fit], scored: Sequence[Scored]
 ) -> pd.DataFrame:
-    task = task_of(trial.task)
+    task = labelling_of(trial.task)
     values = {metric.name: np.full(len(table), np.nan) for metric in task.metrics}
     for rows in table.groupby(_IDENTITY[1:]).indices.values():
         if (threshold := fits[scored[rows[0]].training].threshold) is None:
-            found = task_module(trial.task).densities(*np.transpose([scored[row].density for row in rows]))
+            found = densities(*np.transpose([scored[row].density for row in rows]))
         else:
             found = task.measure(trial.task, counts[rows, 0], level_at(threshold))
         for name, each in found.items():
@@ -92,11 +91,12 @@ def _models_table(fits: Mapping[Training, Fit], run: Path) -> pd.DataFrame:
     )
 
 
-def _cohort_table(
+def cohort_table(
     trial: Trial, facts: Iterable[tuple[str, Case, str, Mapping[str, Any]]], errors: Mapping[Case, str]
 ) -> pd.DataFrame:
+    """``facts`` holds the arm, case, key and facts of each sample."""
     levels = trial.arm_levels()
-    drawn = {key: None for arm in trial.arms().values() for key in draws_in(arm.phantom) if not trial.cohort.files}
+    drawn = {key: None for arm in trial.arms().values() for key in draws_in(arm.phantom)}
 
     def row(arm: str, case: Case, **more: Any) -> dict[str, Any]:
         return {"case": case.name, "split": case.split, "arm": arm, **more, **levels[arm]}
@@ -104,7 +104,12 @@ def _cohort_table(
     rows = []
     for arm, case, key, held in facts:
         names = {name: held[name] for name in ("group", "file") if name in held}
-        draws = dict(pair for name in drawn for pair in leaves(look_up(held["phantom"], name), f"phantom.{name}"))
+        draws = dict(
+            pair
+            for name in drawn
+            if held["phantom"]
+            for pair in leaves(look_up(held["phantom"], name), f"phantom.{name}")
+        )
         rows.append(row(arm, case, **names, **draws) | held["measures"] | {"error": None, "sample": key})
     rows += [row(arm, case, error=error) for case, error in errors.items() for arm in levels]
     return pd.DataFrame(rows)
@@ -115,7 +120,7 @@ def _summary_rows(trial: Trial, cases: pd.DataFrame, counts: np.ndarray) -> Iter
         for model, rows in cases[cases["arm"] == arm].groupby("model", sort=False):
             estimates = {
                 metric.name: mean_estimate(by_seed_and_group(rows, metric.name).to_numpy(), metric.bounds)
-                for metric in task_of(trial.task).metrics
+                for metric in labelling_of(trial.task).metrics
             }
             held = pooled_by_group(rows, counts)
             estimates["auc_pooled"] = pooled_auc_estimate(held[:, :, 0])

@@ -6,17 +6,19 @@ from pathlib import Path
 
 from deepvct.engine.errors import DeepVctError
 from deepvct.engine.formats.layers import read_facts
-from deepvct.engine.kernels.device import Device
+from deepvct.engine.kernels.device import Device, choose_device
 from deepvct.engine.kernels.warmup import compile_kernels, is_compiled
 from deepvct.engine.progress import Listener, Progress
 from deepvct.engine.trial.case import store_case
 from deepvct.engine.trial.cohort import Case
-from deepvct.engine.trial.fitting import fit_models, publish
+from deepvct.engine.trial.concluding import write_findings
+from deepvct.engine.trial.fitting import SampleKeys, fit_models, publish
 from deepvct.engine.trial.inputs import Inputs
-from deepvct.engine.trial.pool import run_tasks
-from deepvct.engine.trial.results import write_results
+from deepvct.engine.trial.pool import Workers, run_tasks
+from deepvct.engine.trial.results import cohort_table, write_results
 from deepvct.engine.trial.spec import Arm, Trial
 from deepvct.engine.trial.store import Store
+from deepvct.engine.trial.studying import make_jobs, run_jobs
 from deepvct.engine.trial.subjects import Subject
 from deepvct.engine.trial.testing import predict_tests
 
@@ -30,22 +32,29 @@ class Failure:
 
 
 def run_stages(
-    trial: Trial, inputs: Inputs, folder: Path, workers: int, device: Device, listener: Listener
+    trial: Trial, inputs: Inputs, folder: Path, workers: Workers, device: str, listener: Listener
 ) -> list[Failure]:
     """Simulate, fit, predict and score. A case that fails is left out of the later stages, and is returned."""
-    store, arms, cases = Store(folder / "store"), trial.arms(), list(inputs.subjects)
-    keys = inputs.sample_keys(trial)
-    errors = _simulate(trial, arms, keys, inputs.subjects, store, workers, device, listener)
+    store, cases, keys = Store(folder.absolute() / "store"), list(inputs.subjects), inputs.sample_keys(trial)
+    errors = _simulate(trial, keys, inputs.subjects, store, workers, device, listener)
     for split in {case.split: None for case in cases}:
         if all(case in errors for case in cases if case.split == split):
             raise DeepVctError(f"Every {split} case failed. {Case(split, 0).name}: {errors[Case(split, 0)]}")
     # A case that failed in one arm is left out of all, so that the arms stay paired.
     usable = {name: {case: key for case, key in held.items() if case not in errors} for name, held in keys.items()}
-    fits = publish(trial, fit_models(trial, usable, inputs.outsiders, store, device.kind, listener), folder / "models")
-    scored = predict_tests(fits, usable, inputs.outsiders, store, listener)
-    progress = Progress(listener, "Scoring", 1)
     facts = ((name, case, key, read_facts(store.sample(key))) for name in usable for case, key in usable[name].items())
-    write_results(trial, folder / "results", facts, errors, fits, scored)
+    cohort = cohort_table(trial, facts, errors)
+    if trial.task.IS_STUDY:
+        jobs = make_jobs(trial, usable, inputs, store)
+        run_jobs(trial.task, jobs, store, workers, device, listener)
+        progress = Progress(listener, "Scoring", 1)
+        write_findings(trial, folder, cohort, errors, jobs, store)
+    else:
+        fits = fit_models(trial, usable, inputs.outsiders, store, workers, device, listener)
+        fits = publish(trial, fits, folder / "models")
+        scored = predict_tests(fits, usable, inputs.outsiders, store, listener)
+        progress = Progress(listener, "Scoring", 1)
+        write_results(trial, folder / "results", cohort, errors, fits, scored)
     progress.advance()
     return [Failure(case.name, error) for case, error in errors.items()]
 
@@ -60,16 +69,18 @@ def compile_once(device: Device, listener: Listener) -> None:
 
 def _simulate(
     trial: Trial,
-    arms: Mapping[str, Arm],
-    keys: Mapping[str, Mapping[Case, str]],
+    keys: SampleKeys,
     subjects: Mapping[Case, Subject | None],
     store: Store,
-    workers: int,
-    device: Device,
+    workers: Workers,
+    device: str,
     listener: Listener,
 ) -> dict[Case, str]:
+    """The errors are in the cohort's order, whichever worker was first."""
+    arms = trial.arms()
+
     def missing(case: Case) -> dict[Path, Arm]:
-        paths = {store.sample(keys[name][case]): arm for name, arm in arms.items()}
+        paths = {store.sample(keys[name][case]): arm for name, arm in arms.items() if case in keys[name]}
         return {path: arm for path, arm in paths.items() if not path.is_dir()}
 
     cases = list(subjects)
@@ -77,14 +88,16 @@ def _simulate(
     errors: dict[Case, str] = {}
     if not wanted:
         return errors
-    if not trial.cohort.is_images:
-        compile_once(device, listener)
+    if isinstance(workers, int):
+        workers = min(workers, len(wanted))
+        if not trial.cohort.is_images:
+            compile_once(choose_device(device), listener)
     progress = Progress(listener, "Simulating", len(cases), len(cases) - len(wanted))
-    tasks = ((case, (trial.seed, trial.task, case, missing(case), device.kind, subjects[case])) for case in wanted)
-    for done, (case, error) in enumerate(run_tasks(store_case, tasks, min(workers, len(wanted))), 1):
+    tasks = ((case, (trial.seed, trial.task, case, missing(case), device, subjects[case])) for case in wanted)
+    for done, (case, error) in enumerate(run_tasks(store_case, tasks, workers), 1):
         if error is not None:
             errors[case] = error
         if len(errors) == done == _FAILURES_THAT_STOP and len(wanted) == len(cases):
             raise DeepVctError(f"The first {done} cases all failed, so the run stopped. {case.name}: {error}")
         progress.advance()
-    return errors
+    return {case: errors[case] for case in cases if case in errors}

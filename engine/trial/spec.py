@@ -14,7 +14,7 @@ from deepvct.engine.imaging.spec import Exposure, Physics, System, expand_system
 from deepvct.engine.learning.spec import Learner, ModelSpec, PositionPrior, Python, Threshold, UNet
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import NestedProblems, Spec, SpecError, parse, setting
-from deepvct.engine.tasks.spec import Density, TaskSpec
+from deepvct.engine.tasks.spec import TASK_KINDS, Density, TaskSpec
 from deepvct.engine.trial.cohort import Cohort, with_defaults
 from deepvct.engine.trial.keys import assign, is_draw, level_name, look_up
 from deepvct.engine.trial.lineage import check_lineage
@@ -74,21 +74,38 @@ class Trial(Arm):
         if type(data.get("format")) is int and data["format"] > FORMAT:
             raise ValueError(f"it has format {data['format']}, but this version reads up to {FORMAT}. Update DeepVCT.")
         data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
-        return data | ({"task": {"kind": data["task"]}} if isinstance(data.get("task"), str) else {})
+        task = data.get("task")
+        kind = task.get("kind") if isinstance(task, Mapping) else getattr(task, "kind", task)
+        return {"models": TASK_KINDS[kind].MODELS} | data if isinstance(kind, str) and kind in TASK_KINDS else data
 
     @model_validator(mode="after")
     def _has_arms(self) -> Self:
         self.arms()
-        check_lineage(self.models, self.arm_levels())
+        for name, model in self.models.items():
+            if model.kind not in self.task.KINDS:
+                problem = (
+                    f"the {self.task.kind} task takes no '{model.kind}'. Choose from: {', '.join(self.task.KINDS)}."
+                )
+                raise NestedProblems({f"models.{name}": problem})
+        if not self.task.IS_STUDY and (self.cohort.splits > 1 or (self.cohort.files and self.cohort.files.grown)):
+            raise NestedProblems({"cohort": "the density task has one split, and no hybrid cohort. Leave those out."})
+        if self.cohort.splits > 1 and self.task.kind not in ("risk-map", "lesion-roi"):
+            raise NestedProblems({"cohort.splits": f"the {self.task.kind} task has one split. Leave it out."})
+        check_lineage(self.entries(), self.arm_levels())
         learners = [name for name, model in self.models.items() if isinstance(model, Learner)]
         for split in ("train", "validation"):
             if learners and not getattr(self.cohort, split):
                 raise NestedProblems(
                     {f"cohort.{split}": f"'{learners[0]}' needs such cases to learn. Give at least 1."}
                 )
-        if files := self.cohort.files:
+        if self.task.kind == "acr" and (unused := [key for key in self.factors if key.startswith("phantom")]):
+            raise NestedProblems({f"factors.{unused[0]}": "the acr task images its own phantom. Remove it."})
+        if (files := self.cohort.files) and not files.grown:
             fixed = ("phantom", *(("system", "exposure", "physics") if files.of == "images" else ()))
-            if unused := [key for key in self.factors if key.partition(".")[0] in fixed]:
+            lesions = ("phantom.masses", "phantom.calcifications") if files.of == "phantoms" else ()
+            if unused := [
+                key for key in self.factors if key.partition(".")[0] in fixed and not key.startswith(lesions)
+            ]:
                 raise NestedProblems({f"factors.{unused[0]}": f"it cannot change a folder of {files.of}. Remove it."})
         if len({name.lower() for name in self.models}) < len(self.models):
             raise NestedProblems({"models": "two names differ only by letter case, which folders ignore. Rename one."})
@@ -97,6 +114,25 @@ class Trial(Arm):
     def arms(self) -> dict[str, Arm]:
         """Every combination of the factors' levels, by name."""
         return {name: self._arm(name, levels) for name, levels in self.arm_levels().items()}
+
+    def entries(self) -> dict[str, Any]:
+        """The models, with each sweep replaced by its combinations."""
+        entries = {}
+        for name, spec in self.models.items():
+            sweep = getattr(spec, "sweep", {})
+            if not all(isinstance(values, list | tuple) and values for values in sweep.values()):
+                raise NestedProblems({f"models.{name}.sweep": "each setting needs a list. Write it as [a, b]."})
+            if len(entries) + math.prod(map(len, sweep.values())) > MAX_MODELS:
+                raise NestedProblems({"models": f"their sweeps make over {MAX_MODELS} models. Remove values."})
+            for number, values in enumerate(product(*sweep.values()), 1):
+                if sweep and f"{name}-{number}" in self.models:
+                    raise NestedProblems({f"models.{name}.sweep": f"it makes a second '{name}-{number}'. Rename one."})
+                data = spec.model_dump() | dict(zip(sweep, values, strict=True)) | {"sweep": {}}
+                try:
+                    entries[f"{name}-{number}" if sweep else name] = parse(type(spec), data) if sweep else spec
+                except SpecError as error:
+                    raise NestedProblems({f"models.{name}.sweep": str(error)}) from None
+        return entries
 
     def code_files(self) -> list[str]:
         """The Python files that running it would execute."""

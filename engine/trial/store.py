@@ -1,11 +1,18 @@
 """Results that are named by a hash of all that shaped them, so that none is computed twice."""
 
+import functools
 import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from deepvct.engine.errors import InputError
+from deepvct.engine.formats.bundles import is_whole_bundle
+from deepvct.engine.formats.files import contents, read_json
+from deepvct.engine.formats.images import content_hash, files_of
+from deepvct.engine.formats.layers import is_whole
+from deepvct.engine.learning.models import read_tensors
 from deepvct.engine.spec import Spec
 from deepvct.engine.trial.cohort import Case, draw_phantom
 from deepvct.engine.trial.spec import Arm, Trial
@@ -24,9 +31,23 @@ def digest(*parts: Any) -> str:
 
 def sample_key(trial: Trial, arm: Arm, case: Case, files: str | None = None) -> str:
     """``files`` is the digest of the case's own, if it has any."""
-    phantom = files or draw_phantom(arm.phantom, trial.seed, case)
+    phantom = draw_phantom(arm.phantom, trial.seed, case)
     settings = (arm.system.model_dump(mode="json", exclude={"name"}), arm.exposure, arm.physics, arm.reconstruction)
-    return digest(SIMULATION_VERSION, trial.task.kind, trial.seed, case.name, phantom, *settings)
+    # A file counts by what it holds, and not by where it lies.
+    parts = phantom.model_dump(
+        mode="json", exclude={name: {"path"} for name in ("outline", "masses", "calcifications")}
+    )
+    hashes = [file_hash(path) for path in phantom.files()]
+    return digest(SIMULATION_VERSION, trial.task.shaping(), trial.seed, case.name, parts, hashes, files, *settings)
+
+
+def file_hash(path: str) -> str:
+    return _hash(path, tuple((each.stat().st_mtime_ns, each.stat().st_size) for each in files_of(Path(path))))
+
+
+@functools.lru_cache(maxsize=64)
+def _hash(path: str, state: object) -> str:
+    return content_hash(Path(path))
 
 
 @dataclass(frozen=True)
@@ -44,3 +65,28 @@ class Store:
 
     def prediction(self, key: str) -> Path:
         return self.folder / "predictions" / f"{key}.zarr"
+
+    def bundle(self, key: str) -> Path:
+        """A study's predictions for all the test cases of one arm."""
+        return self.folder / "predictions" / f"{key}.npz"
+
+    def damaged(self) -> list[Path]:
+        """All that no longer reads as it was written. This reads the whole store."""
+        kinds = ("samples", "models", "checkpoints", "predictions")
+        return [path for kind in kinds for path in contents(self.folder / kind) if not _is_whole(path)]
+
+
+def _is_whole(path: Path) -> bool:
+    if path.suffix in (".zarr", ".npz"):
+        return is_whole(path) if path.suffix == ".zarr" else is_whole_bundle(path)
+    try:
+        if (path / "calibration.json").exists():
+            read_json(path / "calibration.json")
+        elif path.is_dir():
+            read_json(path / "model.json")
+            read_tensors(path / "weights.safetensors")
+        else:
+            read_tensors(path)
+    except (InputError, OSError):
+        return False
+    return True

@@ -9,10 +9,13 @@ import numpy as np
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.dicom import read_patient
 from deepvct.engine.formats.images import content_hash, files_of, named_images
-from deepvct.engine.formats.tables import read_table
+from deepvct.engine.formats.tables import Row, read_table
 from deepvct.engine.phantoms.label_tables import load_labels
+from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.trial.cohort import MAX_CASES, SPLITS, Case, Cohort, Files
+from deepvct.engine.trial.spec import Trial
 
+_PATIENT = ("group", "patient", "patient_id", "patientid")
 _SPLIT_NAMES = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
 
 
@@ -27,25 +30,40 @@ class Subject:
     image: Path
     mask: Path | None
     outline: Path | None
+    row: Row | None = None
+    """Of the cohort's table."""
 
     def hashes(self) -> list[object]:
         """All that its sample is made from, and nothing of where that lies."""
         table = load_labels(self.files.labels) if self.files.of == "phantoms" else {}
+        cells = {name: text for name, text in self.row.cells.items() if name not in _PATIENT} if self.row else {}
         held = [path and content_hash(path) for path in (self.image, self.mask, self.outline)]
-        return [self.files.of, self.files.spacing_mm, sorted(table.items()), self.name, self.group, *held]
+        return [self.files.of, self.files.spacing_mm, sorted(table.items()), self.name, self.group, *held, cells]
 
 
-def find_subjects(cohort: Cohort, seed: int) -> dict[Case, Subject | None]:
+def patient_of(row: Row) -> str | None:
+    """Refuses a row that leaves a column of patients empty."""
+    if (column := next((name for name in _PATIENT if name in row.cells), None)) is None:
+        return None
+    if (patient := row.text(column)) is None:
+        raise InputError(f"{row.place} has no {column}. Fill it in, so that a patient's cases stay together.")
+    return patient.casefold()
+
+
+def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
     """Every case of a cohort. One whose phantom is grown has no subject."""
+    cohort, seed = trial.cohort, trial.seed
     if (files := cohort.files) is None:
         return dict.fromkeys(cohort.cases())
     folder, is_images = Path(files.folder), files.of == "images"
-    images = named_images(folder / "images" if is_images else folder)
+    needs_masks = is_images and (not trial.task.IS_STUDY or study_of(trial.task).needs_masks)
+    images = named_images(folder / "images" if is_images and (needs_masks or (folder / "images").is_dir()) else folder)
     if not 0 < len(images) <= MAX_CASES:
         raise InputError(f"{folder} holds {len(images):,} {files.of}, but a cohort needs 1 to {MAX_CASES:,}.")
-    masks = _paired(images, folder / "masks") if is_images else {}
+    masks = _paired(images, folder / "masks") if needs_masks or (is_images and (folder / "masks").is_dir()) else {}
     outlines = _paired(images, folder / "outlines") if is_images and (folder / "outlines").is_dir() else {}
-    patients, given = _read_groups(folder / "cases.csv", images)
+    rows = _read_rows(folder / files.table, images, is_named=files.table != Files().table)
+    patients, given = _read_groups(rows, must_group=not trial.task.IS_STUDY)
     for name, path in images.items():
         patients[name] = patients.get(name) or read_patient(files_of(path)) or f"the file {name}"
     numbers = {patient: k for k, patient in enumerate(dict.fromkeys(patients[name] for name in images))}
@@ -54,8 +72,10 @@ def find_subjects(cohort: Cohort, seed: int) -> dict[Case, Subject | None]:
     for split in SPLITS:
         for index, name in enumerate(name for name in images if splits[patients[name]] == split):
             group = f"group-{numbers[patients[name]]:04}"
-            found[Case(split, index)] = Subject(files, name, group, images[name], masks.get(name), outlines.get(name))
-    return found
+            held = (images[name], masks.get(name), outlines.get(name), rows.get(name))
+            found[Case(split, index)] = Subject(files, name, group, *held)
+    first = sum(case.split == "train" for case in found)
+    return found | dict.fromkeys(Case("train", first + index) for index in range(files.grown))
 
 
 def _paired(images: Mapping[str, Path], folder: Path) -> dict[str, Path]:
@@ -68,34 +88,36 @@ def _paired(images: Mapping[str, Path], folder: Path) -> dict[str, Path]:
     return found
 
 
-def _read_groups(path: Path, images: Mapping[str, Path]) -> tuple[dict[str, str], dict[str, str]]:
+def _read_rows(path: Path, images: Mapping[str, Path], is_named: bool) -> dict[str, Row]:
+    """A row for each image, or none at all. The column of names is ``case`` or ``file``."""
+    if not (is_named or path.is_file()):
+        return {}
+    names, rows = {file.name: name for name, file in images.items()} | {name: name for name in images}, {}
+    for row in read_table(path, [("case", "file")]):
+        text = row.cells.get("case") or row.cells.get("file", "")
+        if (name := names.get(text)) is None or name in rows:
+            cause = "stands twice. Remove one." if name else f"has no file. {suggest(text, list(images)[:9])}"
+            raise InputError(f"{row.place}: the case '{text}' {cause}")
+        rows[name] = row
+    if missing := [name for name in images if name not in rows]:
+        raise InputError(f"{path} has no row for '{missing[0]}'. Add it, or remove the file.")
+    return rows
+
+
+def _read_groups(rows: Mapping[str, Row], must_group: bool) -> tuple[dict[str, str], dict[str, str]]:
     """The patient and the split of each case, as far as the table gives them."""
-    if not path.is_file():
-        return {}, {}
-    names = {file.name: name for name, file in images.items()} | {name: name for name in images}
-    patients, splits, seen = {}, {}, set()
-    for row in read_table(path, ["case"]):
-        if (name := names.get(row.cells["case"])) is None or name in seen:
-            cause = (
-                "stands twice. Remove one." if name else f"has no file. {suggest(row.cells['case'], list(images)[:9])}"
-            )
-            raise InputError(f"{row.place}: the case '{row.cells['case']}' {cause}")
-        seen.add(name)
-        columns = [each for each in ("group", "patient", "patient_id", "patientid") if each in row.cells]
-        if not columns and "split" not in row.cells:
+    patients, splits = {}, {}
+    for name, row in rows.items():
+        if patient := patient_of(row):
+            patients[name] = patient
+        elif must_group and "split" not in row.cells:
             raise InputError(f"{row.place} has no value under group, patient or split. Add one of those columns.")
-        if columns and row.text(columns[0]) is None:
-            raise InputError(f"{row.place} has no {columns[0]}. Fill it in, so that no patient is in two splits.")
-        if columns:
-            patients[name] = row.cells[columns[0]].casefold()
         if (split := row.text("split")) is not None:
             splits[name] = _SPLIT_NAMES.get(split.lower(), split.lower())
             if splits[name] not in SPLITS:
                 raise InputError(f"{row.place}: '{split}' is no split. {suggest(split, SPLITS)}")
-    if missing := [name for name in images if name not in (splits or seen)]:
-        raise InputError(
-            f"{path} has no {'split' if splits else 'row'} for '{missing[0]}'. Add it, or remove the file."
-        )
+    if splits and (missing := [name for name in rows if name not in splits]):
+        raise InputError(f"{rows[missing[0]].place} has no split for '{missing[0]}'. Add it, or remove the column.")
     return patients, splits
 
 

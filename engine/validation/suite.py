@@ -2,7 +2,7 @@
 
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.progress import Listener, Progress, ignore
-from deepvct.engine.validation import beam, detector, geometry, scatter, statistics, tg195
+from deepvct.engine.validation import anatomy, beam, ct, detector, geometry, observers, scatter, statistics, tg195
 from deepvct.engine.validation.checks import Check
 
 STEPS = (
@@ -16,6 +16,11 @@ STEPS = (
     detector.slanted_edges,
     geometry.sphere_chords,
     geometry.depth_spread,
+    anatomy.power_law,
+    ct.water_cylinder,
+    ct.texture_features,
+    ct.shape_features,
+    observers.known_signal,
     statistics.coverage,
 )
 

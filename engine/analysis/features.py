@@ -1,0 +1,185 @@
+"""The 23 features of a lesion in Table 2 of the lesion-ct study, in mm and the image's own units.
+
+The margin is the mask's surface, and means over it are weighted by area, so that unequal voxels favour no direction.
+A volume of one plane is 2D: areas stand for volumes and lengths for areas. An undefined feature is NaN.
+"""
+
+from itertools import product
+
+import numpy as np
+from scipy import ndimage
+
+from deepvct.engine.errors import InputError
+
+FEATURES = (
+    *("mean_gray", "region_contrast", "gray_variation", "margin_gray_variation"),
+    *("irregularity", "compactness", "axes_ratio", "margin_distance_variation", "relative_margin_distance_variation"),
+    *("gradient_direction", "margin_volume"),
+    *(
+        "radial_gradient",
+        "radial_gradient_index",
+        "margin_strength_1",
+        "margin_strength_2",
+        "radial_gradient_variation",
+    ),
+    *("glcm_energy", "glcm_contrast", "glcm_correlation", "glcm_homogeneity"),
+    *("total_curvature", "mean_curvature", "gaussian_curvature"),
+)
+GREY_LEVELS = 32
+_AROUND_MM, _MARGIN_MM = 3.0, 1.0
+_SURFACE_BLUR, _CURVATURE_BLUR = 0.8, 1.5
+"""In voxels of the coarsest axis."""
+
+
+def lesion_features(image: np.ndarray, mask: np.ndarray, spacing_mm: tuple[float, ...]) -> dict[str, float]:
+    """Both are (z, y, x)."""
+    if not mask.any():
+        raise InputError(
+            "The mask is empty, so there is no lesion to describe. Give one that is above 0 in the lesion."
+        )
+    axes = slice(1, 3) if len(image) == 1 else slice(0, 3)
+    image, mask, spacing = image.reshape(image.shape[axes]), mask.reshape(image.shape[axes]), np.array(spacing_mm)[axes]
+    reach = np.ceil(max(_AROUND_MM, 2 * spacing.max()) / spacing).astype(int)
+    tight = ndimage.find_objects(mask.view(np.uint8))[0]
+    box = tuple(slice(max(part.start - far, 0), part.stop + far) for part, far in zip(tight, reach, strict=True))
+    image, mask = image[box].astype(float), mask[box]
+    if not np.isfinite(image).all():
+        raise InputError("The image holds NaN or infinity at the lesion. Replace those values.")
+    around = ndimage.distance_transform_edt(~mask, spacing)
+    around = image[(around > 0) & (around <= max(_AROUND_MM, spacing.max()))]
+    inside, surface = image[mask], Surface(mask, spacing)
+    contrast = inside.mean() - around.mean() if around.size else np.nan
+    found = {"mean_gray": inside.mean(), "region_contrast": contrast, "gray_variation": inside.std()}
+    found |= _shape(mask, spacing, surface) | _margin(image, spacing, surface, contrast)
+    levels = ((image - inside.min()) / (np.ptp(inside) or 1) * GREY_LEVELS).clip(0, GREY_LEVELS - 1).astype(int)
+    found |= {f"glcm_{name}": value for name, value in glcm_features(*_even(levels, mask, spacing)).items()}
+    for name, values in surface.curvatures().items():
+        mean, spread = surface.moments(values)
+        found[f"{name}_curvature"] = _ratio(mean, spread)
+    return {name: float(found[name]) for name in FEATURES}
+
+
+class Surface:
+    """Points on a mask's smoothed boundary, in voxels, each with its share of the area."""
+
+    def __init__(self, mask: np.ndarray, spacing: np.ndarray) -> None:
+        from skimage import measure
+
+        self._spacing, self._pad = spacing, np.ceil(3 * _CURVATURE_BLUR * spacing.max() / spacing).astype(int)
+        self._solid = np.pad(mask, [(each, each) for each in self._pad]).astype(np.float32)
+        field = ndimage.gaussian_filter(self._solid, _SURFACE_BLUR * spacing.max() / spacing)
+        # At this level the smoothed shape holds as many voxels as the mask, however small that is.
+        level = float(np.sort(field[field > 0])[-int(mask.sum()) - 1 :][:2].mean()) * (1 - 1e-6)
+        if mask.ndim == 3:
+            points, faces = measure.marching_cubes(field, level)[:2]
+            corners = points[faces].astype(float)
+            edges = (corners[:, 1:] - corners[:, :1]) * spacing
+            self.areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1) / 2
+        else:
+            corners = np.concatenate(
+                [np.stack([line[:-1], line[1:]], axis=1) for line in measure.find_contours(field, level)]
+            )
+            self.areas = np.linalg.norm((corners[:, 1] - corners[:, 0]) * spacing, axis=1)
+        self.points = corners.mean(axis=1) - self._pad
+        self.offsets_mm = (self.points - ndimage.center_of_mass(mask)) * spacing
+        self.distances_mm = np.linalg.norm(self.offsets_mm, axis=1)
+
+    def at(self, values: np.ndarray, pad: np.ndarray | int = 0) -> np.ndarray:
+        return ndimage.map_coordinates(values, (self.points + pad).T, order=1, mode="nearest")
+
+    def moments(self, values: np.ndarray) -> tuple[float, float]:
+        mean = np.average(values, weights=self.areas)
+        return float(mean), float(np.sqrt(np.average((values - mean) ** 2, weights=self.areas)))
+
+    def curvatures(self) -> dict[str, np.ndarray]:
+        """|p1| + |p2|, (p1 + p2) / 2 and p1 p2 at each point, per mm; in 2D from its one curvature, and no Gaussian."""
+        field = ndimage.gaussian_filter(self._solid, _CURVATURE_BLUR * self._spacing.max() / self._spacing)
+        slopes = np.gradient(field, *self._spacing)
+        first = np.stack([self.at(each, self._pad) for each in slopes], axis=1).astype(float)
+        second = np.array(
+            [[self.at(each, self._pad) for each in np.gradient(slope, *self._spacing)] for slope in slopes]
+        ).T
+        size = np.maximum(np.linalg.norm(first, axis=1), 1e-12)[:, None, None]
+        tangent = np.eye(field.ndim) - first[:, :, None] * first[:, None] / size**2
+        shape = -tangent @ second @ tangent / size
+        total = np.trace(shape, axis1=1, axis2=2)
+        if field.ndim == 2:
+            return {"total": np.abs(total), "mean": total, "gaussian": np.full_like(total, np.nan)}
+        gaussian = (total**2 - (shape * shape.mT).sum(axis=(1, 2))) / 2
+        return {"total": np.sqrt(total**2 - 4 * np.minimum(gaussian, 0)), "mean": total / 2, "gaussian": gaussian}
+
+
+def glcm_features(levels: np.ndarray, mask: np.ndarray) -> dict[str, float]:
+    """IBSI's angular second moment, contrast, correlation and inverse difference, from all directions merged."""
+    count, marked = int(levels[mask].max(initial=0)) + 1, np.where(mask, levels, -1)
+    pairs = np.zeros(count * count)
+    for step in (each for each in product((-1, 0, 1), repeat=mask.ndim) if each > (0,) * mask.ndim):
+        first, second = (marked[tuple(slice(max(s * k, 0), min(s * k, 0) or None) for k in step)] for s in (1, -1))
+        both = (first >= 0) & (second >= 0)
+        pairs += np.bincount(first[both] * count + second[both], minlength=pairs.size)
+    if not pairs.any():
+        return dict.fromkeys(("energy", "contrast", "correlation", "homogeneity"), np.nan)
+    share, (i, j) = pairs.reshape(count, count), np.indices((count, count))
+    share = (share + share.T) / (2 * pairs.sum())
+    mean = (share * i).sum()
+    return {
+        "energy": (share**2).sum(),
+        "contrast": (share * (i - j) ** 2).sum(),
+        "correlation": _ratio((share * (i - mean) * (j - mean)).sum(), (share * (i - mean) ** 2).sum()),
+        "homogeneity": (share / (1 + np.abs(i - j))).sum(),
+    }
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return top / bottom if abs(bottom) > 1e-12 * max(abs(top), 1e-6) else np.nan
+
+
+def _even(levels: np.ndarray, mask: np.ndarray, spacing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Neighbours must be equally far along every axis, so the finer axes are thinned to the coarsest."""
+    steps = spacing.max() / spacing
+    box = np.ix_(
+        *(np.arange(0, count - 0.5, step).round().astype(int) for count, step in zip(mask.shape, steps, strict=True))
+    )
+    return levels[box], mask[box]
+
+
+def _shape(mask: np.ndarray, spacing: np.ndarray, surface: Surface) -> dict[str, float]:
+    volume, area, points = mask.sum() * spacing.prod(), surface.areas.sum(), np.argwhere(mask) * spacing
+    moments = np.linalg.eigvalsh(np.cov(points.T, bias=True) + np.diag(spacing**2 / 12))
+    distance, spread = surface.moments(surface.distances_mm)
+    radius, is_solid = _enclosing_radius(surface.offsets_mm), mask.ndim == 3
+    return {
+        "irregularity": 2.2 * np.cbrt(volume) / np.sqrt(area) if is_solid else 2 * np.sqrt(np.pi * volume) / area,
+        "compactness": min(volume / (np.pi * radius**mask.ndim * (4 / 3 if is_solid else 1)), 1),
+        "axes_ratio": np.sqrt(moments[0] / moments[-1]),
+        "margin_distance_variation": spread,
+        "relative_margin_distance_variation": spread / distance,
+        "margin_volume": area * _MARGIN_MM,
+    }
+
+
+def _enclosing_radius(points: np.ndarray) -> float:
+    """Of the smallest ball around them, by stepping its centre ever less toward the furthest (Bădoiu and Clarkson)."""
+    centre, squares = points.mean(axis=0), (points**2).sum(axis=1)
+    for step in range(2, 150):
+        centre = centre + (points[(squares - 2 * points @ centre).argmax()] - centre) / (step + 1)
+    return float(np.linalg.norm(points - centre, axis=1).max())
+
+
+def _margin(image: np.ndarray, spacing: np.ndarray, surface: Surface, contrast: float) -> dict[str, float]:
+    """A radial gradient counts toward the centre, so that a bright ball's index is 1."""
+    slopes = [np.gradient(image, step, axis=k) if image.shape[k] > 1 else 0 * image for k, step in enumerate(spacing)]
+    gradient = np.stack([surface.at(each) for each in slopes], axis=1)
+    size = np.linalg.norm(gradient, axis=1)
+    inward = -(gradient * surface.offsets_mm).sum(axis=1) / np.maximum(surface.distances_mm, 1e-12)
+    angles = np.degrees(np.arccos(np.clip(inward / np.maximum(size, 1e-300), -1, 1)))
+    (radial, radial_spread), (strength, strength_spread) = surface.moments(inward), surface.moments(size)
+    return {
+        "margin_gray_variation": surface.moments(surface.at(image))[1],
+        "gradient_direction": surface.moments(angles)[0] if strength else np.nan,
+        "radial_gradient": radial,
+        "radial_gradient_index": _ratio(radial, strength),
+        "margin_strength_1": _ratio(strength, contrast),
+        "margin_strength_2": _ratio(strength_spread, contrast),
+        "radial_gradient_variation": radial_spread,
+    }

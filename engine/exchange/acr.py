@@ -1,0 +1,203 @@
+"""Scoring a site's own images of the ACR phantom."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deepvct.engine.analysis import acr_scoring as rules
+from deepvct.engine.analysis.acr_finding import find_phantom
+from deepvct.engine.analysis.significance import clopper_pearson
+from deepvct.engine.errors import InputError, explain
+from deepvct.engine.exchange.prediction import best_model
+from deepvct.engine.formats import dicom
+from deepvct.engine.formats.bundles import read_bundle, write_bundle
+from deepvct.engine.formats.files import read_json, require_empty, write_json
+from deepvct.engine.formats.images import in_order, is_image, read_image, stem_of
+from deepvct.engine.formats.layers import Layers
+from deepvct.engine.formats.pages import write_html
+from deepvct.engine.formats.tables import write_table
+from deepvct.engine.kernels.device import choose_device
+from deepvct.engine.phantoms.acr import layout
+from deepvct.engine.progress import Listener, Progress, ignore
+from deepvct.engine.tasks.acr_findings import UNCHECKED
+from deepvct.engine.tasks.acr_images import as_sample, boxes_view, read_scores, write_scores
+from deepvct.engine.tasks.study import Predict
+from deepvct.engine.tasks.trained import StudyModel
+
+VERDICTS = ("pass", "fail", "needs-reader", "no-phantom", "unreadable")
+_PICTURE_MM, _MOST_PICTURES = 0.12, 60
+
+
+def acr(
+    images: str | Path | Sequence[str | Path],
+    model: str | Path,
+    out: str | Path | None = None,
+    scores: str | Path | None = None,
+    device: str = "auto",
+    listener: Listener = ignore,
+) -> dict[str, Any]:
+    """Give each image its 16 scores and one of `VERDICTS`. A file that cannot be read stops nothing.
+
+    Parameters
+    ----------
+    images
+        Files, and folders, which are searched with those in them.
+    model
+        An acr run, or one of its models' folders.
+    out
+        An empty folder, for scores.csv and the printable sheet.html.
+    scores
+        Readers' scores. They decide their images, and the model's agreement with them is reported.
+    """
+    if out:
+        require_empty(Path(out))
+    trained = StudyModel.load(folder := best_model(Path(model)))
+    if trained.card.model.kind != "classifier":
+        raise InputError(f"{folder} holds no network that scores ACR images. Choose a run of the template acr.")
+    paths = [each for path in ([images] if isinstance(images, str | Path) else images) for each in _files(Path(path))]
+    if not paths:
+        raise InputError("No image was found there. Name image files, or a folder that holds some.")
+    read, predict = read_scores(scores) if scores else {}, trained.predictor(choose_device(device).kind)
+    names = [stem_of(path.name) for path in paths]
+    if twice := [name for name in read if names.count(name) > 1]:
+        raise InputError(f"Several images are named '{twice[0]}', so {scores} fits more than one. Rename them.")
+    rows: list[dict[str, Any]] = []
+
+    def pictures() -> Iterator[tuple[str, Layers]]:
+        progress = Progress(listener, "Scoring", len(paths))
+        for path, name in zip(paths, names, strict=True):
+            row, sample = _score(path, predict)
+            rows.append(with_reader(row, read.get(name) if sample else None))
+            if sample:
+                yield str(len(rows) - 1), Layers({"image": sample["image"]}, {})
+            progress.advance()
+
+    write_bundle(Path(out) / "pictures.npz", pictures()) if out else sum(1 for _ in pictures())
+    remarks = [UNCHECKED] * (not trained.tensors["read_images"])
+    remarks += [
+        f"{scores} has scores for '{name}', which is not among the images." for name in read if name not in names
+    ][:5]
+    found = _summed(rows) | {"model": str(folder), "remarks": remarks}
+    if out:
+        write_results(Path(out), found)
+    return found
+
+
+def add_reading(folder: str | Path, number: int, scores: list[float]) -> dict[str, Any]:
+    """Give one image of a scored folder a reader's 16 scores. readers.csv holds all such, to check or train a model on."""
+    folder = Path(folder)
+    found = read_json(folder / "acr.json")
+    if len(scores) != len(layout().targets) or set(scores) - {0, 0.5, 1} or not found["images"][number]["model_scores"]:
+        raise InputError("A reading is 16 scores of 0, 0.5 or 1, for an image that holds the phantom. Change it.")
+    found["images"][number] = with_reader(found["images"][number], scores)
+    return write_results(folder, found | _summed(found["images"]))
+
+
+def _summed(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    found = {"images": rows, "counts": {each: sum(row["verdict"] == each for row in rows) for each in VERDICTS}}
+    return found | ({"agreement": _agreement(rows)} if any(row["scored_by"] == "reader" for row in rows) else {})
+
+
+def with_reader(row: dict[str, Any], scores: list[float] | None) -> dict[str, Any]:
+    """An image's row, decided by a reader's scores if there are any."""
+    own = scores or row["model_scores"]
+    counted = (
+        dict(zip(layout().needed, rules.totals(np.array(own)).tolist(), strict=True))
+        if own
+        else dict.fromkeys(layout().needed)
+    )
+    verdict = ("pass" if rules.margin(np.array(scores)) >= 0 else "fail") if scores else row["model_verdict"]
+    return row | {
+        "verdict": verdict,
+        "scored_by": "reader" if scores else "model" if own else None,
+        **counted,
+        "scores": own,
+    }
+
+
+def write_results(out: Path, found: dict[str, Any]) -> dict[str, Any]:
+    """Returns what acr.json then holds."""
+    from deepvct.engine.report.study import views_figure
+
+    rows, names = found["images"], [target.name for target in layout().targets]
+    write_json(out / "acr.json", found := found | {"targets": names})
+    table = pd.DataFrame(rows).drop(columns=["scores", "model_scores"])
+    table[names] = [row["scores"] or [np.nan] * len(names) for row in rows]
+    write_table(out / "scores.csv", table)
+    if read := {Path(row["file"]).name: row["scores"] for row in rows if row["scored_by"] == "reader"}:
+        write_scores(out / "readers.csv", read)
+    held = list(read_bundle(out / "pictures.npz").items())
+    first = sorted(held, key=lambda pair: rows[int(pair[0])]["verdict"] == "pass")[:_MOST_PICTURES]
+
+    def figures() -> Iterator[Any]:
+        for number, sample in first:
+            row = rows[int(number)]
+            figure = views_figure([boxes_view(sample, row["scores"], f"{Path(row['file']).name}: {row['verdict']}")])
+            figure.set_size_inches(3.6, 4.2)
+            yield figure
+
+    page = Path(__file__).with_name("acr.html.j2")
+    write_html(
+        out / "sheet.html", page, **found, needed=layout().needed, figures=figures(), left_out=len(held) - len(first)
+    )
+    return found
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for each in in_order(path):
+        if (each.is_dir() and not each.is_symlink()) or (each.is_file() and is_image(each)):
+            yield from _files(each)
+
+
+def _score(path: Path, predict: Predict) -> tuple[dict[str, Any], Layers | None]:
+    row: dict[str, Any] = {"file": str(path), "verdict": None, "reason": "", "date": None, "unit": None}
+    row |= {"snr": None, "cnr": None, "model_verdict": "no-phantom", "model_scores": None}
+    try:
+        image = read_image(path)
+        found = find_phantom(image.planes[0], image.spacing_mm[-1]) if len(image.planes) == 1 else None
+        if found is None:
+            return row | {"reason": "It is no single image that holds a whole wax insert with its frame."}, None
+        stored, day, unit = _header(path)
+        sample = as_sample(image.planes[0], found, image.spacing_mm[-1], stored, _PICTURE_MM)
+    except Exception as error:  # Whatever one file does, the others are scored.
+        return row | {"model_verdict": "unreadable", "reason": explain(error)[0]}, None
+    said = predict(sample).facts
+    row |= {"date": day, "unit": unit, **sample.facts["measures"], "reason": said["reason"]}
+    return row | {"model_verdict": said["verdict"], "model_scores": said["scores"]}, sample
+
+
+def _header(path: Path) -> tuple[np.ndarray | None, str, str]:
+    """A DICOM file's values as stored, the day and the unit. Other files give a day by name or age, and their folder."""
+    stored, day, unit = None, path.name, path.absolute().parent.name
+    if dicom.is_dicom(path):
+        with dicom.reading(path):
+            frames = dicom.read_frames([path], path)[0]
+            stored, header = dicom.read_values(frames, invert=False)[0], frames[0].header
+            day = str(header.get("AcquisitionDate") or header.get("StudyDate") or day)
+            unit = str(header.get("StationName") or header.get("DeviceSerialNumber") or unit)
+    with contextlib.suppress(ValueError):
+        if written := re.search(r"(?<!\d)((?:19|20)\d\d)[-_.]?(\d\d)[-_.]?(\d\d)", day):
+            return stored, date(*map(int, written.groups())).isoformat(), unit
+    return stored, date.fromtimestamp(path.stat().st_mtime).isoformat(), unit
+
+
+def _agreement(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    read = [row for row in rows if row["scored_by"] == "reader"]
+    decided = [row for row in read if row["model_verdict"] != "needs-reader"]
+    alike = np.array([np.equal(row["scores"], row["model_scores"]) for row in read])
+    shares = {
+        "filtered_fraction": clopper_pearson(len(decided), len(read)),
+        "filter_agreement": clopper_pearson(
+            sum(row["verdict"] == row["model_verdict"] for row in decided), len(decided)
+        ),
+    }
+    plain = {name: each._asdict() if each.n else None for name, each in shares.items()}
+    return plain | {"images": len(read), "object_accuracy": float(alike.mean()) if read else None}

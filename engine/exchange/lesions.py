@@ -1,0 +1,81 @@
+"""Segmenting a lesion in somebody's image, and describing it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from deepvct.engine.analysis.features import lesion_features
+from deepvct.engine.analysis.rgi import Seeded, Weight
+from deepvct.engine.errors import InputError, suggest
+from deepvct.engine.formats.files import require_new
+from deepvct.engine.formats.images import Spacing, read_image
+from deepvct.engine.formats.volumes import OUR_WORLD, Image, check_ending, write_volume
+from deepvct.engine.reconstruction.imported import as_mask
+from deepvct.engine.volume import Grid, Volume, resampled
+
+_NO_SCALE = "The image states no spacing, so lengths are in pixels. --spacing-mm gives one."
+
+
+def features(image: str | Path, mask: str | Path, spacing_mm: Spacing = None) -> dict[str, Any]:
+    """The 23 features of the lesion that a mask marks. The mask is laid on the image by its world coordinates."""
+    given = read_image(image, spacing_mm)
+    volume, remarks = _volume(given)
+    marks = as_mask(read_image(mask), volume.grid, given.world)
+    if not marks.data.any():
+        raise InputError(f"The mask {mask} is empty. Give one that is above 0 in the lesion.")
+    if not (inside := resampled(marks, volume.grid) > 0.5).any():
+        raise InputError(f"The mask {mask} marks no voxel of {image}. Save it with that image's origin and spacing.")
+    if (held := inside.sum() * volume.grid.voxel_ml / (marks.data.sum() * marks.grid.voxel_ml)) < 0.9 and len(
+        inside
+    ) > 1:
+        remarks.append(f"Only {held:.0%} of the mask lies on the image's voxels.")
+    return _described(volume, inside) | {"remarks": remarks}
+
+
+def segment(
+    image: str | Path,
+    seed: Sequence[float],
+    out: str | Path | None = None,
+    weight: str = "gaussian",
+    width_mm: float = 7.0,
+    spacing_mm: Spacing = None,
+) -> dict[str, Any]:
+    """Segment the lesion at a voxel, given by its indices in the array's order, and perhaps write its mask."""
+    if out:
+        check_ending(Path(out))
+        require_new(Path(out))
+    given = read_image(image, spacing_mm)
+    mask, found = segment_image(given, seed, weight, width_mm)
+    if out:
+        write_volume(Path(out), mask, given.world or OUR_WORLD)
+    return found
+
+
+def segment_image(image: Image, seed: Sequence[float], weight: str, width_mm: float) -> tuple[Volume, dict[str, Any]]:
+    if weight not in get_args(Weight):
+        raise InputError(f"There is no weight '{weight}'. {suggest(weight, get_args(Weight))}")
+    if len(seed) != image.data.ndim or not np.isfinite(seed).all() or not width_mm > 0:
+        raise InputError(
+            f"The seed needs {image.data.ndim} indices in the array's order, and the width must be above 0."
+        )
+    if None in image.spacing_mm and image.data.ndim == 2:
+        volume = Volume(image.planes, Grid(image.planes.shape, (35 / image.data.shape[1],) * 3, (0, 0, 0)))
+        remarks = ["The image states no spacing, so it was taken as 35 mm wide. --spacing-mm gives one."]
+    else:
+        volume, remarks = image.volume(), []
+    mask, index = Seeded(volume, np.multiply([0, *seed][-3:], volume.grid.spacing_mm)).segment(weight, width_mm)  # type: ignore[arg-type]
+    if not mask.any():
+        raise InputError("Nothing at the seed is brighter than its surroundings. Choose a point within a lesion.")
+    return Volume(mask.view(np.uint8), volume.grid), {"rgi": index, **_described(volume, mask), "remarks": remarks}
+
+
+def _volume(image: Image) -> tuple[Volume, list[str]]:
+    if any(image.spacing_mm):
+        return image.volume(), []
+    return Volume(image.planes, Grid(image.planes.shape, (1, 1, 1), (0, 0, 0))), [_NO_SCALE]
+
+
+def _described(volume: Volume, mask: np.ndarray) -> dict[str, Any]:
+    return {"features": lesion_features(volume.data, mask, volume.grid.spacing_mm), "voxels": int(mask.sum())}

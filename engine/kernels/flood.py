@@ -1,0 +1,24 @@
+"""For each voxel, the highest threshold at which it is still joined to a seed. It has no CUDA twin: it is serial."""
+
+import numpy as np
+
+from deepvct.engine.kernels.jit import serial
+from deepvct.engine.volume import Array
+
+
+@serial
+def join_levels(levels: Array, seed: int) -> Array:
+    """``levels`` is (z, y, x) uint8 with a border of zeros, and ``seed`` a flat index. Voxels join by their faces."""
+    flat, steps = levels.ravel(), (1, -1, levels.shape[2], -levels.shape[2], levels[0].size, -levels[0].size)
+    out, nexts, heads = np.zeros(flat.size, np.uint8), np.empty(flat.size, np.int64), np.full(256, -1, np.int64)
+    out[seed], nexts[seed], heads[flat[seed]] = flat[seed], -1, seed
+    for level in range(255, 0, -1):
+        while heads[level] >= 0:
+            at = heads[level]
+            heads[level] = nexts[at]
+            for step in steps:
+                joined = min(np.int64(flat[at + step]), level)
+                if joined and not out[at + step]:
+                    out[at + step], nexts[at + step] = joined, heads[joined]
+                    heads[joined] = at + step
+    return out.reshape(levels.shape)

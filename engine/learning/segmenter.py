@@ -1,0 +1,177 @@
+"""Networks that label the pixels of 2D images: a U-Net, and FCN and DeepLab on ResNets."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepvct.engine.errors import InputError
+from deepvct.engine.learning.examples import Lesson, Tensors
+from deepvct.engine.learning.pretrained import load_backbone
+from deepvct.engine.learning.spec import Segmenter
+from deepvct.engine.learning.training import built, forward, load_weights, plain, train
+
+Planes = tuple[np.ndarray, np.ndarray]
+"""(images, channels, rows, columns) of inputs, and (images, rows, columns) of classes."""
+_STAGES = (("conv1", "bn1"), ("layer1",), ("layer2",), ("layer3",), ("layer4",))
+_VALIDATION_BATCHES = 6
+_AT_ONCE = 16
+
+
+class PlaneUNet(nn.Module):
+    """Four levels of two convolutions with batch normalisation and leaky ReLU, max pooling, and upsampling.
+
+    It may work on squares of pixels that are folded into channels, which is much faster on a processor.
+    """
+
+    def __init__(self, inputs: int, classes: int, width: int, fold: int) -> None:
+        super().__init__()
+
+        def pair(inputs: int, outputs: int) -> nn.Sequential:
+            layers: list[nn.Module] = []
+            for channels in (inputs, outputs):
+                layers += [nn.Conv2d(channels, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs)]
+                layers.append(nn.LeakyReLU(inplace=True))
+            return nn.Sequential(*layers)
+
+        widths, self.fold = [width * each for each in ((1, 2, 4, 8, 16) if fold == 1 else (1, 2, 3, 4, 4))], fold
+        self.downs = nn.ModuleList(pair(fine, coarse) for fine, coarse in pairwise([inputs * fold**2, *widths]))
+        self.narrows = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths))
+        self.ups = nn.ModuleList(pair(2 * each, each) for each in widths[:-1])
+        self.last = nn.Conv2d(width, classes * fold**2, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        levels = [self.downs[0](functional.pixel_unshuffle(images, self.fold))]
+        for down in self.downs[1:]:
+            levels.append(down(functional.max_pool2d(levels[-1], 2, ceil_mode=True)))
+        features = levels.pop()
+        for narrow, up in zip(self.narrows[::-1], self.ups[::-1], strict=True):
+            skip = levels.pop()
+            features = up(torch.cat([skip, functional.interpolate(narrow(features), skip.shape[2:])], dim=1))
+        return functional.pixel_shuffle(self.last(features), self.fold)
+
+
+class OnResNet(nn.Module):
+    """A library's network, whose first stages may be frozen. The inputs are repeated to fill its three colours."""
+
+    def __init__(self, spec: Segmenter, classes: int) -> None:
+        super().__init__()
+        if spec.network == "deeplabv3+":
+            import segmentation_models_pytorch as smp
+
+            self.whole = smp.DeepLabV3Plus(spec.backbone, encoder_weights=None, classes=classes)
+        else:
+            from torchvision.models import get_model
+
+            self.whole = get_model(f"{spec.network}_{spec.backbone}", weights_backbone=None, num_classes=classes)
+        names = [name for stage in _STAGES[: spec.frozen_stages * bool(spec.weights)] for name in stage]
+        self.frozen = [getattr(self.backbone, name).requires_grad_(False) for name in names]
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.whole.encoder if hasattr(self.whole, "encoder") else self.whole.backbone
+
+    def train(self, mode: bool = True) -> "OnResNet":
+        super().train(mode)
+        for part in self.frozen:
+            part.eval()
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        found = self.whole(images.repeat(1, 3, 1, 1)[:, :3])
+        return found["out"] if isinstance(found, dict) else found
+
+
+def fit(spec: Segmenter, lesson: Lesson[Any], planes_of: Callable[[Any], Planes], classes: int) -> Tensors:
+    """``planes_of`` prepares one of the lesson's cases. The last class is the rare one, which patches may seek."""
+    weights = spec.class_weights or (1.0,) * classes
+    if len(weights) != classes:
+        raise InputError(f"{lesson.stage}: class_weights needs {classes} numbers here, not {len(weights)}. Change it.")
+    learn, check = (_images(map(planes_of, cases)) for cases in (lesson.train, lesson.validation))
+    network = _network(spec, shape := np.array([len(learn[0][0]), classes]), lesson.device, lesson.seed)
+    if lesson.weights and isinstance(network, OnResNet):
+        load_backbone(network.backbone, lesson.weights)
+    by_class = torch.tensor(weights, device=lesson.device)
+
+    def loss_on(images: Sequence[Planes], rng: np.random.Generator) -> Tensor:
+        inputs, truth = (torch.from_numpy(each).to(lesson.device) for each in _batch(spec, images, classes - 1, rng))
+        return _loss(spec, _scores(network, inputs.float()), truth.long(), by_class)
+
+    return train(
+        spec,
+        network,
+        lesson,
+        lambda step: loss_on(learn, np.random.default_rng([step, lesson.seed])),
+        lambda: float(np.mean([loss_on(check, np.random.default_rng(k)).item() for k in range(_VALIDATION_BATCHES)])),
+        {"shape": shape},
+    )
+
+
+def predictor(spec: Segmenter, tensors: Tensors, device: str) -> Callable[[np.ndarray], np.ndarray]:
+    """From (images, channels, rows, columns) to the log of each class's probability."""
+    network = _network(spec, tensors["shape"], device).eval()
+    load_weights(network, tensors)
+    mirrors = [(), (-2,)] if spec.flips and spec.network == "unet" else [()]
+
+    @torch.inference_mode()
+    def predict(inputs: np.ndarray) -> np.ndarray:
+        parts = []
+        for part in torch.from_numpy(inputs).to(device).float().split(_AT_ONCE):
+            scores = torch.stack([_scores(network, part.flip(axes)).flip(axes) for axes in mirrors]).mean(dim=0)
+            parts.append(plain(scores.log_softmax(dim=1)))
+        return np.concatenate(parts)
+
+    return predict
+
+
+def _network(spec: Segmenter, shape: np.ndarray, device: str, seed: int = 0) -> nn.Module:
+    inputs, classes = shape.tolist()
+
+    def build() -> nn.Module:
+        network = (
+            PlaneUNet(inputs, classes, spec.width, spec.fold) if spec.network == "unet" else OnResNet(spec, classes)
+        )
+        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    return built(build, device, seed)
+
+
+def _scores(network: nn.Module, inputs: Tensor) -> Tensor:
+    rows, columns = inputs.shape[2:]
+    padded = functional.pad(inputs, (0, -columns % 16, 0, -rows % 16))
+    return forward(network, padded.contiguous(memory_format=torch.channels_last))[..., :rows, :columns]
+
+
+def _images(cases: Any) -> list[Planes]:
+    images = [(each.astype(np.float16), truth) for pair in cases for each, truth in zip(*pair, strict=True)]
+    if not images:
+        raise InputError("The training or validation cases hold no image to learn from. Give the phantoms lesions.")
+    return images
+
+
+def _batch(spec: Segmenter, images: Sequence[Planes], rare: int, rng: np.random.Generator) -> Planes:
+    chosen = [images[index] for index in rng.integers(len(images), size=spec.batch)]
+    size = np.min([truth.shape for _, truth in chosen], axis=0).clip(max=spec.patch)
+    batch = []
+    for inputs, truth in chosen:
+        room = truth.shape - size
+        corner = rng.integers(-(size // 4), room + size // 4, endpoint=True)
+        if room.any() and rng.random() < spec.on_lesions and len(places := np.argwhere(truth == rare)):
+            corner = rng.choice(places) - rng.integers(size)
+        box = (..., *(slice(at, at + count) for at, count in zip(np.clip(corner, 0, room), size, strict=True)))
+        axes = tuple(np.flatnonzero(rng.random(2) < 0.5 * spec.flips) - 2)
+        batch.append((np.flip(inputs[box], axes), np.flip(truth[box], axes)))
+    return np.stack([each for each, _ in batch]), np.stack([each for _, each in batch])
+
+
+def _loss(spec: Segmenter, scores: Tensor, truth: Tensor, by_class: Tensor) -> Tensor:
+    """With two classes the cross-entropy is the binary one. Dice is that of the last class, over the whole batch."""
+    entropy = functional.cross_entropy(scores, truth, by_class)
+    if spec.loss == "cross-entropy":
+        return entropy
+    called, real = scores.softmax(dim=1)[:, -1], truth == scores.shape[1] - 1
+    return 1 - (2 * (called * real).sum() + 1) / (called.sum() + real.sum() + 1) + entropy * (spec.loss != "dice")

@@ -1,0 +1,112 @@
+"""Parenchyma: fractal noise over the compartments, as 61 mixtures of adipose tissue and gland.
+
+Each compartment has a leaning toward gland, from its place in the order in which compartments turn dense. That is
+blurred, lowered under the skin, and added to the noise. The share of gland is a logistic function of the sum, whose
+middle is moved until the breast has the density that was asked for.
+"""
+
+import functools
+
+import numpy as np
+from scipy import ndimage, optimize, special
+
+from deepvct.engine.errors import InputError
+from deepvct.engine.kernels import texture as kernel
+from deepvct.engine.kernels.compartments import ADIPOSE, LIGAMENT, LIGAMENT_KINDS, SKIN
+from deepvct.engine.kernels.device import CPU, Device
+from deepvct.engine.kernels.random import draw_seed
+from deepvct.engine.phantoms.phantom import Phantom, Tissue, mixed_tissue
+from deepvct.engine.phantoms.spec import DENSITY_CLASSES, PhantomSpec, Texture
+from deepvct.engine.volume import Grid, Volume
+
+GLANDS = np.linspace(0.01, 0.99, 61)
+FIELD_MM = 1.25
+_BLUR_MM, _FAT_LAYER_MM, _FAT_LAYER_DEPTH = 1.2, 4.0, 2.5
+_LEVELS_A_SPREAD = 28.0
+
+
+@functools.cache
+def mixtures() -> tuple[Tissue, ...]:
+    """Those that are mostly gland are dense."""
+    return tuple(mixed_tissue(f"{g:.0%} gland", g, "dense" if g > 0.5 + 1e-9 else "adipose") for g in GLANDS.tolist())
+
+
+def with_texture(
+    phantom: Phantom, leanings: Volume, spec: PhantomSpec, rng: np.random.Generator, device: Device = CPU
+) -> Phantom:
+    """``leanings`` is a standard normal value for each compartment, on coarse voxels, and NaN outside the breast."""
+    assert spec.texture is not None
+    texture, grid, seed = spec.texture, phantom.grid, draw_seed(rng) >> 6
+    scale = _LEVELS_A_SPREAD / np.hypot(1, texture.amplitude)
+    field, starts = kernel.LEVELS / 2 + scale * _field(leanings), rng.random((texture.octaves, 3))
+    density = texture.density
+    if texture.density_class is not None:
+        density = rng.uniform(*DENSITY_CLASSES[texture.density_class])
+    # Every few voxels are enough to find the density, and are still those of the same noise.
+    strides = [_stride(count, round(0.6 / spec.voxel_mm)) for count in grid.shape]
+    some = device.get(phantom.labels[tuple(slice(stride // 2, None, stride) for stride in strides)])
+    octaves = _octaves(texture, grid, starts, scale)
+    sparse = octaves.copy()
+    sparse[:, kernel.START : kernel.START + 3] += octaves[:, :3] * (np.array(strides) // 2)
+    sparse[:, :3] *= strides
+    identity = np.tile(np.arange(kernel.LEVELS, dtype=np.uint8), (len(phantom.tissues), 1))
+    levels = device.get(kernel.relabel(device.put(some), field, sparse, seed, identity, device))
+    counts = np.bincount((some.astype(np.uint16) * kernel.LEVELS + levels).ravel(), minlength=identity.size)
+    tissues = (*phantom.tissues, *mixtures())
+    table = _fit_table(counts.reshape(identity.shape), tissues, texture, density or spec.dense_fraction)
+    if density is not None and abs((found := _density(counts, table, tissues)) - density) > 0.005:
+        raise InputError(
+            f"A density of {density:.1%} cannot be had: the nearest is {found:.1%}, since ligaments hold some gland. "
+            "Ask for another, or make the ligaments thinner."
+        )
+    return Phantom(kernel.relabel(phantom.labels, field, octaves, seed, table, device), grid, tissues)
+
+
+def _stride(count: int, wanted: int) -> int:
+    return max(1, min(wanted, count // 32))
+
+
+def _field(leanings: Volume) -> np.ndarray:
+    inside, spacing = ~np.isnan(leanings.data), np.array(leanings.grid.spacing_mm)
+    total, seen = (
+        ndimage.gaussian_filter(each, _BLUR_MM / spacing, truncate=3)
+        for each in (np.nan_to_num(leanings.data), inside.astype(np.float32))
+    )
+    depth = ndimage.distance_transform_edt(np.pad(inside, ((1, 1), (1, 1), (0, 1))), spacing)[1:-1, 1:-1, :-1]
+    return total / np.maximum(seen, 1e-3) - _FAT_LAYER_DEPTH * np.exp(-depth / _FAT_LAYER_MM)
+
+
+def _octaves(texture: Texture, grid: Grid, starts: np.ndarray, scale: float) -> np.ndarray:
+    """Those whose cells are smaller than a voxel average to nothing in it, and are left out."""
+    order = np.arange(texture.octaves)
+    cells_mm, amplitudes = texture.largest_mm / texture.lacunarity**order, texture.persistence**order
+    paces = np.array(grid.spacing_mm) / (cells_mm[:, None] * (1, 1, texture.stretch))
+    amplitudes = amplitudes * scale * texture.amplitude / (kernel.SPREAD * np.linalg.norm(amplitudes))
+    return np.column_stack([paces, starts + paces / 2, amplitudes])[cells_mm >= grid.spacing_mm[0]]
+
+
+def _density(counts: np.ndarray, table: np.ndarray, tissues: tuple[Tissue, ...]) -> float:
+    glands = np.array([tissue.material.gland for tissue in tissues])
+    under_skin = counts.reshape(table.shape)[ADIPOSE:]
+    return float((under_skin * glands[table[ADIPOSE:]]).sum() / max(under_skin.sum(), 1))
+
+
+def _fit_table(counts: np.ndarray, tissues: tuple[Tissue, ...], texture: Texture, density: float) -> np.ndarray:
+    """The label for each compartment label and level. A ligament shows only where it is denser than its place."""
+    first, ligaments = len(tissues) - len(GLANDS), np.arange(LIGAMENT, LIGAMENT + LIGAMENT_KINDS)
+    own = np.array([min(tissues[label].material.gland, 0.5) for label in ligaments])
+
+    def table_at(middle: float) -> np.ndarray:
+        share = special.expit((np.arange(kernel.LEVELS) - middle) / (texture.softness * _LEVELS_A_SPREAD))
+        table = np.tile(first + np.rint(share * (len(GLANDS) - 1)).astype(np.uint8), (first, 1))
+        table[ligaments] = np.where(share < own[:, None], ligaments[:, None], table[ligaments])
+        table[0], table[SKIN] = 0, SKIN
+        return table
+
+    def excess(middle: float) -> float:
+        return _density(counts, table_at(middle), tissues) - density
+
+    low, high = -2.0 * kernel.LEVELS, 3.0 * kernel.LEVELS
+    return table_at(
+        low if excess(low) <= 0 else high if excess(high) >= 0 else optimize.bisect(excess, low, high, xtol=0.01)
+    )

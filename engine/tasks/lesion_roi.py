@@ -1,0 +1,248 @@
+"""The lesion-roi task: outline tumours in small slices of a tomosynthesis volume."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from deepvct.engine.analysis.counts import ratio
+from deepvct.engine.analysis.intervals import mean_estimate
+from deepvct.engine.errors import InputError
+from deepvct.engine.formats.layers import Layers
+from deepvct.engine.learning.examples import Lesson, Tensors, resized
+from deepvct.engine.learning.spec import Segmenter
+from deepvct.engine.tasks.findings import Chart, Findings, Listing, View, as_scale
+from deepvct.engine.tasks.spec import LesionRoi
+from deepvct.engine.tasks.study import Given, Predict, Study, Tested, Work
+from deepvct.engine.tasks.task import OUTCOME_COLOURS, TRUTH_COLOUR, Metric, outcomes
+from deepvct.engine.volume import Grid, Volume, resampled
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from deepvct.engine.tasks.visit import Visit
+
+FEWEST_PAIRS = 30
+_OVERLAPS = ("f1", "iou", "precision", "recall")
+_RADII_MM = (0, 1, 2, 3, 4, np.inf)
+_ACROSS_PLANES = 0.75
+"""Of how far a tumour may lie off centre within a plane."""
+
+
+def make_sample(spec: LesionRoi, visit: "Visit") -> Layers:
+    """The slices of one volume after another, as 8 bits. Each volume is scaled between its own extremes."""
+    from deepvct.engine.reconstruction.truth import lesion_share
+    from deepvct.engine.tasks.visit import measures_of
+
+    masses, rng = [each for each in visit.phantom.lesions if each.kind == "mass"], visit.rng("regions")
+    if not masses:
+        raise InputError("The lesion-roi task needs tumours to cut slices around. Give phantom.masses a count.")
+    shape, planes = np.array([spec.planes, spec.side, spec.side]), visit.reconstruction
+    spacing = np.array([planes.plane_spacing_mm, planes.pixel_mm, planes.pixel_mm])
+    shifts = rng.uniform(-1, 1, (len(masses), 3)) * spec.off_centre * np.array([_ACROSS_PLANES, 1, 1]) - 0.5
+    grids = [
+        Grid.from_corner(shape, spacing, mass.centre_mm + shift * shape * spacing)
+        for mass, shift in zip(masses, shifts, strict=True)
+    ]
+    made, wanted = visit.scan(), (spec.planes, spec.resized, spec.resized)
+    images = np.concatenate([_as_bytes(resized(each.data, wanted)) for each in visit.reconstruct(made, grids)])
+    truth = np.concatenate([resized(lesion_share(masses, grid), wanted) > 0.5 for grid in grids])
+    facts = {"measures": measures_of(made), "lesions": [each.facts() for each in masses], "planes": spec.planes}
+    facts["stratum"] = (visit.drawn.get("texture") or {}).get("density_class")
+    return _stacked(images, truth, planes.pixel_mm * spec.side / spec.resized, facts)
+
+
+def import_sample(spec: LesionRoi, given: Given) -> Layers:
+    """A slice or a stack of them, already cut around its tumour. It is resized whatever its pixels are."""
+    planes = given.image.planes
+    own = Grid.from_corner(planes.shape, (1, 1, 1), (0, 0, 0))
+    wanted = own.divided((len(planes), spec.resized, spec.resized))
+
+    def sized(data: np.ndarray) -> np.ndarray:
+        is_larger = min(planes.shape[1:]) > spec.resized
+        return resampled(Volume(data, own), wanted) if is_larger else resized(data.astype(np.float32), wanted.shape)
+
+    if given.mask and given.mask.planes.shape != planes.shape:
+        raise InputError(f"{given.mask.source} has another size than its image. Save both on the same pixels.")
+    truth = sized(given.mask.planes > 0) > 0.5 if given.mask else np.zeros(wanted.shape, bool)
+    images = np.rint(sized(planes)).astype(np.uint8) if planes.dtype == np.uint8 else _as_bytes(sized(planes))
+    pixel_mm = (given.image.spacing_mm[-1] or 1) * planes.shape[2] / spec.resized
+    return _stacked(images, truth, pixel_mm, {"lesions": [{"radius_mm": None}], "planes": len(planes)})
+
+
+def _as_bytes(values: np.ndarray) -> np.ndarray:
+    return np.rint(255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
+
+
+def _stacked(images: np.ndarray, truth: np.ndarray, pixel_mm: float, facts: dict[str, Any]) -> Layers:
+    grid = Grid.from_corner(images.shape, (1, pixel_mm, pixel_mm), (0, 0, 0))
+    return Layers({"image": Volume(images, grid), "truth": Volume(truth.view(np.uint8), grid)}, facts)
+
+
+def _inputs(sample: Layers) -> np.ndarray:
+    """Each slice is seen alone."""
+    return (sample["image"].data[:, None] - np.float32(128)) / 64
+
+
+def fit(spec: LesionRoi, model: Segmenter, lesson: Lesson[Layers]) -> Tensors:
+    from deepvct.engine.learning import segmenter
+
+    return segmenter.fit(model, lesson, lambda sample: (_inputs(sample), sample["truth"].data), 2)
+
+
+def predictor(spec: LesionRoi, model: Segmenter, tensors: Tensors, device: str) -> Predict:
+    from deepvct.engine.learning import segmenter
+
+    chances = segmenter.predictor(model, tensors, device)
+
+    def predict(sample: Layers) -> Layers:
+        chance, grid = np.exp(chances(_inputs(sample))[:, 1]), sample["image"].grid
+        called, truth = chance >= 0.5, sample["truth"].data > 0
+        counts = np.array([each.sum(axis=(1, 2)) for each in (called & truth, called & ~truth, ~called & truth)]).T
+        layers = {"labels": Volume(called.view(np.uint8), grid), "probability": Volume(chance.astype(np.float16), grid)}
+        return Layers(layers, {"counts": counts.tolist()})
+
+    return predict
+
+
+def _scores(counts: np.ndarray) -> dict[str, float]:
+    """From the TP, FP and FN of each slice."""
+    holds = counts[:, 0] + counts[:, 2] > 0
+    (tp, fp, fn), each, empty = counts[holds].sum(axis=0), counts[holds].T, counts[~holds, 1]
+    found = {
+        "f1": ratio(2 * tp, 2 * tp + fp + fn),
+        "iou": ratio(tp, tp + fp + fn),
+        "precision": ratio(tp, tp + fp) if tp + fp or not holds.any() else 0,
+        "recall": ratio(tp, tp + fn),
+        "f1_slices": ratio((2 * each[0] / (2 * each[0] + each[1] + each[2])).sum(), holds.sum()),
+        "false_slices": ratio((empty > 0).sum(), (~holds).sum()),
+        "false_pixels": ratio(empty.sum(), (~holds).sum()),
+    }
+    return {name: float(value) for name, value in found.items()}
+
+
+def _tumours(test: Tested) -> Iterator[dict[str, Any]]:
+    for sample, prediction in test.cases:
+        volumes = np.reshape(prediction.facts["counts"], (-1, sample.facts["planes"], 3))
+        for number, (lesion, counts) in enumerate(zip(sample.facts["lesions"], volumes, strict=True), 1):
+            yield test.row(sample, tumour=number, radius_mm=lesion["radius_mm"], **_scores(counts))
+
+
+def _by_radius(tumours: "pd.DataFrame") -> "pd.DataFrame":
+    import pandas as pd
+
+    rows, bands = [], np.digitize(tumours["radius_mm"].astype(float), _RADII_MM) - 1
+    for (arm, model, band), held in tumours[bands < len(_RADII_MM) - 1].groupby(
+        ["arm", "model", bands[bands < len(_RADII_MM) - 1]]
+    ):
+        row = {
+            "arm": arm,
+            "model": model,
+            "radius_from_mm": _RADII_MM[band],
+            "mean_radius_mm": held["radius_mm"].mean(),
+        }
+        for name in _OVERLAPS:
+            estimate = mean_estimate(held.groupby(["seed", "group"])[name].mean().unstack().to_numpy(), (0, 1))
+            row |= {name: estimate.value} | (
+                {"f1_low": estimate.ci_low, "f1_high": estimate.ci_high} if name == "f1" else {}
+            )
+        rows.append(row | {"phantoms": held["group"].nunique()})
+    return pd.DataFrame(rows)
+
+
+def _wilcoxon(cases: "pd.DataFrame") -> "pd.DataFrame":
+    """Each model against the first of its arm, on each phantom's mean over the splits and seeds that tested it."""
+    import pandas as pd
+
+    from deepvct.engine.analysis.significance import wilcoxon
+
+    rows = []
+    for (arm, held), name in ((pair, name) for pair in cases.groupby("arm", sort=False) for name in _OVERLAPS):
+        table, (first, *others) = held.groupby(["group", "model"])[name].mean().unstack(), held["model"].unique()
+        for other in others:
+            differences = (table[other] - table[first]).dropna().to_numpy()
+            p_value = wilcoxon(differences) if len(differences) >= FEWEST_PAIRS else np.nan
+            found = {
+                "median_difference": np.median(differences) if len(differences) else np.nan,
+                "pairs": len(differences),
+            }
+            found |= {"p_value": p_value, "p_bonferroni": np.minimum(p_value * len(others), 1)}
+            rows.append({"arm": arm, "metric": name, "model": other, "against": first} | found)
+    return pd.DataFrame(rows)
+
+
+def conclude(spec: LesionRoi, tests: Sequence[Tested], seed: int) -> Findings:
+    import pandas as pd
+
+    rows = [t.row(sample, **_scores(np.array(found.facts["counts"]))) for t in tests for sample, found in t.cases]
+    tumours = pd.DataFrame([row for test in tests for row in _tumours(test)])
+    by_radius, several = _by_radius(tumours), tumours["arm"].nunique() > 1
+    about = (
+        f"Signed-rank tests, paired by phantom or patient, and corrected among the models. With under {FEWEST_PAIRS} "
+        "pairs there is no test. They compare these trainings, and take no account of the luck of a training seed."
+    )
+    listings = [
+        Listing("radius", "By tumour radius", "Means over phantoms of each tumour's own score.", by_radius),
+        Listing("wilcoxon", "Wilcoxon tests", about, _wilcoxon(pd.DataFrame(rows))),
+        Listing("tumours", "Each tumour", "", tumours, is_shown=False),
+    ]
+    curves = {
+        f"{model} at {arm}" if several else model: (held["mean_radius_mm"].to_numpy(), held["f1"].to_numpy())
+        for (arm, model), held in (by_radius.groupby(["arm", "model"]) if len(by_radius) else ())
+    }
+    methods = (
+        f"Around each simulated tumour, and off its centre, {spec.side} × {spec.side} × {spec.planes} voxels were "
+        f"reconstructed, scaled to 8 bits and cut into slices of {spec.resized} × {spec.resized} pixels. A pixel's "
+        "truth is whether tumour fills most of its voxel. The models see one slice at a time, empty ones too, and "
+        "call a pixel from a probability of a half. A phantom's scores pool the pixels of its slices that hold "
+        "tumour, so large tumours weigh more; its empty slices are scored apart."
+    )
+    chart = Chart("F1 by tumour radius", "Radius, mm", "F1", curves)
+    return Findings(rows, listings=listings, charts=[chart] * bool(curves), methods=[methods])
+
+
+def views(spec: LesionRoi, sample: Layers, prediction: Layers) -> list[View]:
+    image, truth, count = sample["image"], sample["truth"], sample.facts["planes"]
+    errors = outcomes(prediction["labels"].data > 0, truth.data > 0, np.array(True))
+    radii = [each["radius_mm"] for each in sample.facts["lesions"]]
+    notes = [
+        f"tumour {k + 1}{f', radius {r:.1f} mm' if r else ''}, slice {z + 1}"
+        for k, r in enumerate(radii)
+        for z in range(count)
+    ]
+    fullest = truth.data.sum(axis=(1, 2)).reshape(-1, count).argmax(axis=1) + count * np.arange(len(radii))
+    shared: dict[str, Any] = {"planes": fullest[:4].tolist(), "notes": notes, "has_scale": radii[0] is not None}
+    return [
+        View("Slice", image, (0, 255), **shared),
+        View("Truth", image, (0, 255), truth, {"tumour": TRUTH_COLOUR}, True, **shared),
+        View("Errors", image, (0, 255), Volume(errors, image.grid), OUTCOME_COLOURS, **shared),
+        View("Confidence", image, (0, 255), Volume(as_scale(prediction["probability"].data), image.grid), **shared),
+    ]
+
+
+def _work(spec: LesionRoi, phantom: Mapping[str, Any]) -> Work:
+    count = (phantom["masses"] or {}).get("count", 0)
+    return Work(seconds=0.1 * count, items=count * spec.planes, pixels=spec.resized**2)
+
+
+TASK = Study(
+    metrics=(
+        Metric("f1", "F1", "2 TP / (2 TP + FP + FN), over a phantom's slices that hold tumour", headline=True),
+        Metric("iou", "IoU", "TP / (TP + FP + FN), on the same slices", headline=True),
+        Metric("precision", "Precision", "TP / (TP + FP), and 0 if nothing is called", headline=True),
+        Metric("recall", "Recall", "TP / (TP + FN)", headline=True),
+        Metric("f1_slices", "F1 a slice", "The mean of each such slice's own F1, in which small sections weigh alike"),
+        Metric("false_slices", "Empty slices marked", "Share of the slices without tumour that have a call", False),
+        Metric("false_pixels", "False pixels", "Mean number in a slice without tumour", False, bounds=(0, 512**2)),
+    ),
+    rank_by="f1",
+    make_sample=make_sample,
+    import_sample=import_sample,
+    fit=fit,
+    predictor=predictor,
+    conclude=conclude,
+    views=views,
+    work=_work,
+    needs_masks=True,
+    is_sliced=True,
+)

@@ -1,0 +1,102 @@
+"""What a study is: a task that cuts its own samples, fits its own models, and states its findings as data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from deepvct.engine.formats.layers import Layers
+from deepvct.engine.learning.examples import Lesson, Tensors
+from deepvct.engine.tasks.findings import Findings, View
+from deepvct.engine.tasks.task import Task
+
+if TYPE_CHECKING:
+    from deepvct.engine.formats.tables import Row
+    from deepvct.engine.formats.volumes import Image
+    from deepvct.engine.phantoms.phantom import Phantom
+    from deepvct.engine.tasks.visit import Visit
+
+Predict = Callable[[Layers], Layers]
+"""From a sample to a prediction."""
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """The user's own files of one case, and its row of their table."""
+
+    image: "Image"
+    mask: "Image | None" = None
+    row: "Row | None" = None
+
+
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """One model from one seed, on the test cases of one arm in one split."""
+
+    arm: str
+    model: str
+    spec: Any
+    seed: int
+    split: int
+    learnt: Tensors
+    """All but a network's weights."""
+    cases: Sequence[tuple[Layers, Layers]]
+    """Each sample, with its prediction."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"arm": self.arm, "model": self.model, "seed": self.seed, "split": self.split}
+
+    def row(self, sample: Layers, **values: Any) -> dict[str, Any]:
+        """A row of a table about one case."""
+        return {"case": sample.facts["case"], "group": sample.facts["group"], **self.identity, **values}
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one case takes in one arm, for the plan."""
+
+    scans: float = 1.0
+    one_view: bool = False
+    reconstructs: bool = True
+    seconds: float = 0.2
+    """Of a processor, beside the phantom and its scans."""
+    items: float = 1.0
+    """The images or regions in a sample."""
+    pixels: float = 128**2
+    """In each of those."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(Task):
+    """Each function takes the task's settings first."""
+
+    make_sample: Callable[[Any, "Visit"], Layers]
+    predictor: Callable[[Any, Any, Tensors, str], Predict]
+    """From a model's settings, what it has learnt, and the device."""
+    conclude: Callable[[Any, Sequence[Tested], int], Findings]
+    """From every test, and a seed."""
+    views: Callable[[Any, Layers, Layers], list[View]]
+    """From a sample and its prediction."""
+    work: Callable[[Any, Mapping[str, Any]], Work]
+    """From the settings of the arm's largest phantom."""
+    fit: Callable[[Any, Any, Lesson[Layers]], Tensors] | None = None
+    import_sample: Callable[[Any, Given], Layers] | None = None
+    make_phantom: Callable[[Any, np.random.Generator], "Phantom"] | None = None
+    """For a study that images no breast."""
+    remake: Callable[[Any, "Visit"], Layers] | None = None
+    """For a study whose export is not its sample, and is simulated again."""
+    needs_masks: bool = False
+    export: Mapping[str, str] = field(default_factory=lambda: {"image": "images", "truth": "masks"})
+    """The layers that an export writes, each with its folder."""
+    is_sliced: bool = False
+    """Whether each plane of a layer is an image of its own."""
+
+
+def by_series(tests: Sequence[Tested]) -> dict[str, list[Tested]]:
+    """The seeds and splits of each model in each arm, under a name for a legend."""
+    several, series = len({test.arm for test in tests}) > 1, {}
+    for test in tests:
+        series.setdefault(f"{test.model} at {test.arm}" if several else test.model, []).append(test)
+    return series

@@ -1,0 +1,193 @@
+"""Fitting and testing the models of a study, in each arm, from each seed and on each split."""
+
+import functools
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from deepvct.engine.errors import DeepVctError, InputError
+from deepvct.engine.formats.bundles import read_bundle, write_bundle
+from deepvct.engine.formats.files import remove, replacing
+from deepvct.engine.formats.layers import Layers
+from deepvct.engine.kernels.device import choose_device
+from deepvct.engine.learning.examples import Lesson
+from deepvct.engine.learning.models import read_tensors, write_tensors
+from deepvct.engine.learning.pretrained import Weights
+from deepvct.engine.learning.spec import Entry, Learner
+from deepvct.engine.progress import Listener, Progress, ignore
+from deepvct.engine.tasks.catalogue import study_of
+from deepvct.engine.tasks.spec import TaskSpec
+from deepvct.engine.tasks.study import Tested
+from deepvct.engine.tasks.trained import StudyCard, StudyModel
+from deepvct.engine.trial.cohort import Case
+from deepvct.engine.trial.fitting import SampleKeys
+from deepvct.engine.trial.inputs import Inputs
+from deepvct.engine.trial.lineage import Training, trainings
+from deepvct.engine.trial.pool import Workers, run_all
+from deepvct.engine.trial.spec import Trial
+from deepvct.engine.trial.splits import deal
+from deepvct.engine.trial.store import LEARNING_VERSION, Store, digest
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One training in one split, with its tests. It holds all that a worker needs."""
+
+    training: Training
+    split: int
+    title: str
+    key: str
+    seed: int
+    weights: Weights | None
+    train: Sequence[str]
+    validation: Sequence[str]
+    tests: Mapping[str, Mapping[str, str]]
+    """For each arm, the key of each case's sample."""
+
+    @property
+    def can_run(self) -> bool:
+        return self.weights is None or self.weights.path is not None
+
+    def prediction(self, arm: str) -> str:
+        return digest(self.key, self.tests[arm])
+
+
+def make_jobs(trial: Trial, keys: SampleKeys, inputs: Inputs, store: Store) -> list[Job]:
+    samples = {case: Layers.open(store.sample(key)).facts for held in keys.values() for case, key in held.items()}
+    dealt, jobs = deal(trial, samples), []
+    for training, split in (
+        (each, k) for each in trainings(trial.entries(), trial.arm_levels()) for k in range(len(dealt))
+    ):
+        spec, own, arm = training.spec, dealt[split], str(training.arm)
+        source = getattr(spec, "learns_from", "all")
+        learnt = [c for c in keys[arm] if source == "all" or (source == "files") == ("file" in samples[c])]
+        train, validation = (
+            [keys[arm][case] for case in cases if own[case] == name and isinstance(spec, Learner)]
+            for name, cases in (("train", learnt), ("validation", keys[arm]))
+        )
+        if isinstance(spec, Learner) and not train:
+            raise InputError(f"'{training.model}' has no training cases that are {source}. Change its learns_from.")
+        if getattr(spec, "HAS_OWN_CASES", False):
+            if len(train) < spec.seeds:
+                raise InputError(
+                    f"'{training.model}' has {spec.seeds} readers, who each need a training phantom. Add some."
+                )
+            train = train[training.seed * len(train) // spec.seeds : (training.seed + 1) * len(train) // spec.seeds]
+        weights, settings = inputs.weights.get(training.model), spec.model_dump(exclude={*Entry.PLACING, "weights"})
+        task = (trial.task.model_dump(exclude={"scores"}), inputs.scores) if train else trial.task.shaping()
+        key = digest(
+            LEARNING_VERSION, task, settings, weights and weights.key, trial.seed, training.seed, train, validation
+        )
+        which = [arm] * (len(keys) > 1) + [f"seed {training.seed}"] * (getattr(spec, "seeds", 1) > 1)
+        which += [f"split {split}"] * (len(dealt) > 1)
+        tests = {a: {c.name: each for c, each in keys[a].items() if own[c] == "test"} for a in training.tested_on}
+        seed = int(Case("train", training.seed).rng(trial.seed, "training").integers(2**32))
+        title = training.model + f" ({', '.join(which)})" * bool(which)
+        jobs.append(Job(training, split, title, key, seed, weights, train, validation, tests))
+    if not any(job.can_run for job in jobs):
+        raise DeepVctError(f"No model can be run: {jobs[0].weights and jobs[0].weights.origin}. Name other weights.")
+    return jobs
+
+
+def run_jobs(
+    task: TaskSpec, jobs: Sequence[Job], store: Store, workers: Workers, device: str, listener: Listener
+) -> None:
+    """On one machine a network trains here, with every core and in full view. All else goes to the workers."""
+    waiting = {
+        job.key + digest(job.tests): job
+        for job in jobs
+        if job.can_run
+        and not (_is_fitted(job, store) and all(store.bundle(job.prediction(a)).exists() for a in job.tests))
+    }.values()
+    here = [job for job in waiting if isinstance(workers, int) and (job.train or len(waiting) == 1)]
+    for job in here:
+        do_job(task, job, store, device, listener)
+    if away := [(job.title, (task, job, store, device)) for job in waiting if job not in here]:
+        run_all(do_job, away, workers, Progress(listener, "Fitting and testing models", len(away)))
+
+
+def _is_fitted(job: Job, store: Store) -> bool:
+    return not job.train or store.model(job.key).is_dir()
+
+
+def do_job(task: TaskSpec, job: Job, store: Store, device: str, listener: Listener = ignore) -> None:
+    spec, study, kind = job.training.spec, study_of(task), choose_device(device).kind
+    if not _is_fitted(job, store):
+        checkpoint = store.checkpoint(job.key)
+        train, validation = ([Layers.open(store.sample(key)) for key in keys] for keys in (job.train, job.validation))
+        lesson = Lesson(
+            train,
+            validation,
+            job.seed,
+            checkpoint.parent,
+            kind,
+            f"Training {job.title}",
+            listener,
+            checkpoint=read_tensors(checkpoint) if checkpoint.exists() else None,
+            save_checkpoint=functools.partial(write_tensors, checkpoint),
+            weights=job.weights.path if job.weights else None,
+        )
+        own, origin = sum("file" in each.facts for each in train), job.weights.origin if job.weights else None
+        card = StudyCard(
+            task=task, model=spec, pretrained=origin, simulated_cases=len(train) - own, own_cases=own, device=kind
+        )
+        assert study.fit is not None
+        StudyModel(card, study.fit(task, spec, lesson)).save(store.model(job.key))
+        remove(checkpoint)
+    predict = study.predictor(task, spec, StudyModel.load(store.model(job.key)).tensors if job.train else {}, kind)
+    missing = {
+        path: cases for arm, cases in job.tests.items() if not (path := store.bundle(job.prediction(arm))).exists()
+    }
+    progress = Progress(listener, f"Testing {job.title}", sum(map(len, missing.values())))
+
+    def predictions(cases: Mapping[str, str]) -> Iterator[tuple[str, Layers]]:
+        for case, key in cases.items():
+            yield case, predict(Layers.open(store.sample(key)))
+            progress.advance()
+
+    for path, cases in missing.items():
+        write_bundle(path, predictions(cases))
+
+
+def tests_of(jobs: Sequence[Job], store: Store) -> list[Tested]:
+    sample, tests = functools.cache(lambda key: Layers.open(store.sample(key))), []
+    for job in (job for job in jobs if job.can_run):
+        training, tensors = job.training, StudyModel.load(store.model(job.key)).tensors if job.train else {}
+        learnt = {name: value for name, value in tensors.items() if "network." not in name}
+        for arm, cases in job.tests.items():
+            found = read_bundle(store.bundle(job.prediction(arm)))
+            pairs = [(sample(key), found[case]) for case, key in cases.items()]
+            tests.append(Tested(arm, training.model, training.spec, training.seed, job.split, learnt, pairs))
+    return tests
+
+
+def publish_models(trial: Trial, jobs: Sequence[Job], store: Store, folder: Path) -> Iterator[dict[str, object]]:
+    """Copy each trained model to the run's models/, and give its row of models.csv."""
+    for job in jobs:
+        training, place, loss = job.training, None, np.nan
+        if job.train and job.can_run:
+            place = Path("models", training.model)
+            if sum(each.training.model == training.model for each in jobs) > 1:
+                name = f"{trial.arm_folders()[str(training.arm)]}-seed-{training.seed}".lstrip("-")
+                place /= name + f"-split-{job.split}" * (trial.cohort.splits > 1)
+            with replacing(folder / place) as partial:
+                shutil.copytree(store.model(job.key), partial)
+            histories = [v for name, v in StudyModel.load(folder / place).tensors.items() if name.endswith("history")]
+            loss = float(np.mean([np.nanmin(each[:, 1]) for each in histories])) if histories else np.nan
+        yield {
+            "model": training.model,
+            "kind": training.spec.kind,
+            "arm": training.arm,
+            "seed": training.seed,
+            "split": job.split,
+            "source": None,
+            "source_arm": None,
+            "is_network": hasattr(training.spec, "seeds"),
+            "state": "tested" if job.can_run else "not run",
+            "pretrained": job.weights and job.weights.origin,
+            "validation_loss": loss,
+            "folder": place and place.as_posix(),
+        }
