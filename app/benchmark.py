@@ -113,7 +113,7 @@ def measure(run: Path) -> dict[str, Any]:
     window.document.history.setIndex(0)
 
     window.open_path(run)
-    review, cases, memory = window.page("Review"), [], {}
+    review, cases, memory = window.page("Review").page, [], {}
     settle()
     for step in range(1, _CASES + 1):
         cases.append(_timed(lambda: review.cases.step(1), review.case_shown, review))

@@ -93,7 +93,7 @@ class Window(QMainWindow):
         return self.page(name)
 
     def open_path(self, path: Path) -> None:
-        """A run's folder or its run.json, a trial file, a folder of ACR scores, a phantom file, or any image or folder of planes."""
+        """A run's folder or run.json, a trial, a folder of ACR scores, a phantom, or any image or folder of planes."""
         if not path.exists():
             raise InputError(f"There is no {path}. Check the path.")
         if (path / "run.json").exists() or path.name == "run.json":

@@ -4,13 +4,16 @@
     xvfb-run -s "-screen 0 1920x1080x24" python docs/generate.py --pictures SCRATCH
 
 The second also runs the density demo in the window, in SCRATCH, and takes the screenshots and the templates' pictures.
-SCRATCH/plane-spacing and SCRATCH/dose-and-angle must hold finished runs of those templates.
+SCRATCH/plane-spacing and SCRATCH/dose-and-angle must hold finished runs of those templates. --studies SCRATCH takes the
+pictures of the five other templates, from their finished runs in SCRATCH, and then of the Start screen.
 """
 
 import argparse
+import functools
 import json
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,7 @@ from deepvct.engine.trial.settings import kind_of, settings_of
 DOCS = Path(__file__).parent
 _SECTIONS = {"cohort": Cohort, "phantom": engine.PhantomSpec, "system": engine.System, "exposure": engine.Exposure}
 _SECTIONS |= {"physics": engine.Physics, "reconstruction": engine.Reconstruction}
+_STUDY_VIEWS = {"risk-map": (0, 1, 2), "lesion-roi": (0, 2), "lesion-ct": (0, 1), "acr": (0, 1), "detection": (0, 1)}
 _INTRODUCTION = """# Settings
 
 Every key of a [trial file](trial.md). A preset replaces the defaults under `system`. `docs/generate.py` writes this
@@ -59,26 +63,55 @@ def _tables(key: str, kind: type[Spec], level: str) -> Iterator[str]:
             yield from _tables(each.key, group, "###")
 
 
-def take_pictures(scratch: Path) -> None:
-    os.environ["DEEPVCT_STATE"] = str(scratch / "state")
-    from deepvct.app.main import make_application
-
-    application = make_application()
-    from deepvct.app.benchmark import pause, wait_until
-    from deepvct.app.review.comparisons import Comparisons
+def _new_window(state: Path) -> Any:
+    os.environ["DEEPVCT_STATE"] = str(state)
     from deepvct.app.window import Window
 
     window = Window()
     window.setGeometry(0, 0, 1366, 768)
     window.show()
+    return window
 
-    def shoot(name: str, part: Callable[[], Any] = lambda: window) -> None:
-        for _ in range(2):
-            pause(0.6)
-            wait_until(lambda: window.is_built and all(helper.is_idle for helper in window.helpers.values()))
-        window.statusBar().clearMessage()
-        part().grab().save(str(DOCS / "pictures" / f"{name}.png"))
 
+def _shoot(window: Any, name: str, part: Callable[[], Any] | None = None) -> None:
+    from deepvct.app.benchmark import pause, wait_until
+
+    for _ in range(2):
+        pause(0.6)
+        wait_until(lambda: window.is_built and all(helper.is_idle for helper in window.helpers.values()))
+    window.statusBar().clearMessage()
+    (part() if part else window).grab().save(str(DOCS / "pictures" / f"{name}.png"))
+
+
+def take_study_pictures(scratch: Path) -> None:
+    from matplotlib import style
+
+    from deepvct.app.benchmark import wait_until
+    from deepvct.engine.report.study import views_figure
+
+    window = _new_window(scratch / "state")
+    for template, places in _STUDY_VIEWS.items():
+        window.open_path(scratch / template)
+        review, run = window.page("Review"), engine.open_run(scratch / template)
+        wait_until(lambda review=review, name=template: review.results and review.results.run.folder.name == name)
+        review.study.cases.step(review.study.cases.table.model().rowCount() // 2)
+        _shoot(window, template)
+        views = run.views(review.study.cases.current, run.cases["model"].iloc[0])
+        with style.context("dark_background"):
+            figure = views_figure([replace(views[k], planes=views[k].planes[-1:], notes=()) for k in places])
+            figure.set_size_inches(5.2, 2.72)
+            figure.savefig(resources.catalogue("templates")[template].with_suffix(".png"), dpi=130)
+    window.close()
+    _shoot(window := _new_window(scratch / "first start"), "start")
+    window.close()
+
+
+def take_pictures(scratch: Path) -> None:
+    from deepvct.app.benchmark import wait_until
+    from deepvct.app.review.comparisons import Comparisons
+
+    window = _new_window(scratch / "state")
+    shoot = functools.partial(_shoot, window)
     window.document.set_subject(3)
     for name in ("Phantom", "Acquisition"):
         window.go(name)
@@ -100,7 +133,7 @@ def take_pictures(scratch: Path) -> None:
         job.log[0] = job.log[0].replace(str(scratch), "runs")
         shoot("jobs")
     wait_until(lambda: not window.queue.is_busy)
-    review = window.go("Review")
+    review = window.go("Review").labelling
     wait_until(lambda: review.panels.shown)
     review.cases.step(review.cases.table.model().rowCount() // 2)
     shoot("review")
@@ -114,16 +147,9 @@ def take_pictures(scratch: Path) -> None:
         _study_picture(engine.open_run(scratch / template), template)
     window.open_path(scratch / "dose-and-angle")
     wait_until(lambda: review.results.run.folder.name == "dose-and-angle")
-    review.compare()
+    window.page("Review").compare()
     shoot("comparisons", lambda: window.findChild(Comparisons))
     window.close()
-    os.environ["DEEPVCT_STATE"] = str(scratch / "first start")
-    window = Window()
-    window.setGeometry(0, 0, 1366, 620)
-    window.show()
-    shoot("start")
-    window.close()
-    application.quit()
 
 
 def _study_picture(run: Any, template: str) -> None:
@@ -159,7 +185,13 @@ def _template_picture(review: Any, threshold: float) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--pictures", type=Path, metavar="SCRATCH")
-    scratch = parser.parse_args().pictures
+    parser.add_argument("--studies", type=Path, metavar="SCRATCH")
+    asked = parser.parse_args()
     (DOCS / "settings.md").write_text(settings_page(), encoding="utf-8")
-    if scratch:
-        take_pictures(scratch.absolute())
+    if scratch := asked.pictures or asked.studies:
+        os.environ["DEEPVCT_STATE"] = str(scratch.absolute() / "state")
+        from deepvct.app.main import make_application
+
+        application = make_application()
+        (take_pictures if asked.pictures else take_study_pictures)(scratch.absolute())
+        application.quit()

@@ -25,7 +25,8 @@ SpacingText = Annotated[
 def parse_spacing(text: str | None) -> list[float] | None:
     if text and re.fullmatch(r"\s*\d+,\d+\s*", text):
         raise InputError(
-            f"--spacing-mm is '{text}', which could be one number or two. Write {text.replace(',', '.')} or {text.replace(',', 'x')}."
+            f"--spacing-mm is '{text}', which could be one number or two. "
+            f"Write {text.replace(',', '.')} or {text.replace(',', 'x')}."
         )
     try:
         return [float(part) for part in text.lower().replace("x", " ").replace(",", " ").split()] if text else None

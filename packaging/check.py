@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import environment
 
@@ -30,7 +32,11 @@ def main() -> None:
         # torch and Mesa's OpenGL cannot share a process, so the window's tests have their own.
         "Window": [*screen, *python, "pytest", "tests/app", *full],
     }
-    failed = [name for name, command in steps.items() if not _passes(name, command)]
+    # The engine's tests take longest and mostly use one core, so the other steps run beside them.
+    with ThreadPoolExecutor(1) as beside:
+        others = {name: beside.submit(_passes, name, command) for name, command in steps.items() if name != "Engine"}
+        failed = [] if _passes("Engine", steps["Engine"]) else ["Engine"]
+    failed += [name for name, passed in others.items() if not passed.result()]
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
@@ -51,11 +57,13 @@ def _install_system_packages() -> None:
 
 
 def _passes(name: str, command: list[str]) -> bool:
-    environment.say(f"\n== {name}")
-    started = time.monotonic()
-    paths = {"PYTHONPATH": str(environment.ROOT / "packaging" / "src")} if name == "Import rules" else {}
-    passed = subprocess.run(command, cwd=environment.ROOT, env=os.environ | paths).returncode == 0
-    environment.say(f"== {name}: {'passed' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s")
+    started, env = time.monotonic(), os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}
+    env |= {"PYTHONPATH": str(environment.ROOT / "packaging" / "src")} if name == "Import rules" else {}
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+        passed = subprocess.run(command, cwd=environment.ROOT, env=env, stdout=output, stderr=output).returncode == 0
+        output.seek(0)
+        verdict = f"{'passed' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s"
+        environment.say(f"\n== {name}\n{output.read()}== {name}: {verdict}")
     return passed
 
 

@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -46,3 +47,22 @@ def plain_run(tmp_path_factory):
 
     changes = {"cohort": {"train": 8, "validation": 2, "test": 4}, "models": BASELINE, "reconstruction.slab_mm": 24}
     return engine.run(tiny(changes), tmp_path_factory.mktemp("plain") / "run", workers=1, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def study_run(tmp_path_factory):
+    """Gives the finished small run of a template. Tests that change it work on a copy."""
+    from deepvct import engine
+    from deepvct.engine.trial.files import trial_text
+    from studies import small
+    from trials import deepvct
+
+    @functools.cache
+    def run(template):
+        folder = tmp_path_factory.mktemp(template)
+        (folder / "trial.yaml").write_text(trial_text(small(template)), encoding="utf-8")
+        done = deepvct("run", folder / "trial.yaml", "--out", folder / "run", "--device", "cpu")
+        assert (done.returncode, "Warning" in done.stderr) == (0, False), done.stderr
+        return engine.open_run(folder / "run")
+
+    return run

@@ -54,9 +54,8 @@ class ImageViewer(QDialog):
             tick("A click segments a lesion", False),
             combo(("gaussian", "cube", "cone"), self._segment),
         )
-        self.width_mm = QDoubleSpinBox(
-            minimum=0.5, maximum=100, value=7, suffix=" mm", decimals=1, keyboardTracking=False
-        )
+        self.width_mm = QDoubleSpinBox(minimum=0.5, maximum=100, value=7, suffix=" mm", decimals=1)
+        self.width_mm.setKeyboardTracking(False)
         self.width_mm.valueChanged.connect(lambda _: self._segment())
         self.lesion, self._save = label("", wrap=True), button("Save the mask…", self._save_mask)
         self.lesion.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)

@@ -27,6 +27,9 @@ from deepvct.engine.tasks.task import Metric
 from deepvct.engine.trial.folder import Run
 from deepvct.engine.volume import Volume
 
+Choice = tuple[str, str, int]
+"""An arm, a model and a training seed."""
+
 
 @dataclass(frozen=True, eq=False)
 class Results:
@@ -45,6 +48,15 @@ class Results:
     findings: dict[str, Any]
     """A study's, and its tables by their titles, each with a few words."""
     listings: dict[str, tuple[str, Table]]
+
+    def choices(self) -> dict[str, Choice]:
+        """Each test that has pictures, by a name for a list."""
+        rows = self.cases.dropna(subset="prediction")
+        several, seeds = self.cases["arm"].nunique() > 1, rows.groupby("model")["seed"].nunique()
+        return {
+            ", ".join([model, *[arm] * several, *[f"seed {seed}"] * int(seeds[model] > 1)]): (arm, model, int(seed))
+            for arm, model, seed in rows[["arm", "model", "seed"]].drop_duplicates().itertuples(index=False)
+        }
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QDialog, QLabel, QSizePolicy, QTabWidget, QWidget
 
 from deepvct.app.helper import Helper
 from deepvct.app.review.cases import Cases
-from deepvct.app.review.reading import Results
+from deepvct.app.review.reading import Choice, Results
 from deepvct.app.viewers.plots import Plot
 from deepvct.app.viewers.views import Views
 from deepvct.app.widgets import (
@@ -39,7 +39,7 @@ class StudyReview(QWidget):
         super().__init__()
         self._helper = helper
         self._results: Results
-        self._choices: dict[str, tuple[str, str, int]] = {}
+        self._choices: dict[str, Choice] = {}
         self.cases, self.views = Cases(), Views()
         self.model = combo([], self._choose, letters=26)
         self.title, self.warning, self._problem = (
@@ -67,12 +67,7 @@ class StudyReview(QWidget):
             QShortcut(QKeySequence(key), body, action, context=Qt.ShortcutContext.WindowShortcut)
 
     def open(self, results: Results) -> None:
-        self._results, rows = results, results.cases.dropna(subset="prediction")
-        several, seeds = rows["arm"].nunique() > 1, rows.groupby("model")["seed"].nunique()
-        self._choices = {
-            ", ".join([model, *[arm] * several, *[f"seed {seed}"] * int(seeds[model] > 1)]): (arm, model, int(seed))
-            for arm, model, seed in rows[["arm", "model", "seed"]].drop_duplicates().itertuples(index=False)
-        }
+        self._results, self._choices = results, results.choices()
         refill(self.model, self._choices, "")
         refill(self.chart, [each.title for each in results.findings["charts"]], "")
         refill(self.listing, results.listings, "")

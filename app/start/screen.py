@@ -16,7 +16,7 @@ from deepvct.engine.progress import duration
 from deepvct.engine.trial.files import SCALES, load_trial
 
 _PICTURE = QSize(420, 220)
-_COLUMNS = 2
+_COLUMNS, _FIRST = 2, "density"
 _STEPS = (
     "Design phantoms and a scanner, simulate a cohort, train models, and see where they fail against exact truth. "
     "Run a template as it is, or design from it on the Phantom, Acquisition and Trial screens."
@@ -64,7 +64,8 @@ class StartScreen(Screen):
 
     def __init__(self, helper: Helper) -> None:
         super().__init__()
-        self.cards = {name: Card(name, path, helper) for name, path in resources.catalogue("templates").items()}
+        paths = resources.catalogue("templates")
+        self.cards = {name: Card(name, paths[name], helper) for name in dict.fromkeys([_FIRST, *paths])}
         grid = QGridLayout()
         for place, card in enumerate(self.cards.values()):
             card.chosen.connect(self.wants_template)

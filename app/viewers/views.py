@@ -71,7 +71,7 @@ class Views(QWidget):
             note.setText(view.notes[canvas.index_in(view.grey)] if view.notes else "")
 
     def _probe(self, point: np.ndarray) -> None:
-        said = []
+        said: list[str] = []
         for view in self.shown:
             if (index := index_at(view.grey.grid, point)) is not None:
                 said = said or [f"x {point[2]:.1f}, y {point[1]:.1f} mm: {view.grey.data[index]:.4g}"]

@@ -83,7 +83,7 @@ def quiet_crops(crops: np.ndarray) -> np.ndarray:
 
 
 def cut_objects(image: np.ndarray, found: Found) -> Cut:
-    """A plane through a ring around each object is its background. The corners beyond, where the disc may lie, are 0."""
+    """A plane through a ring around each object is its background. The corners, where the disc may lie, are 0."""
     places = square_mm(CROP, CROP_MM)
     crops = np.array([sample_at(image, found.pose, places + each.centre_mm) for each in layout().targets]) * np.sign(
         found.step

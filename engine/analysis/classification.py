@@ -97,8 +97,6 @@ def _aucs(
     low, high = ((each[:, sets] * weights).sum(axis=2).T for each in (negatives, positives))
     if low.size * len(positives) < 50_000:
         return (1 + np.sign(high[:, :, None] - low[:, None]).mean(axis=(1, 2))) / 2
-    ranks = [
-        sum(np.searchsorted(a, b, side).mean() for side in ("left", "right"))
-        for a, b in zip(np.sort(low), high, strict=True)
-    ]  # type: ignore[call-overload]
+    pairs = zip(np.sort(low), high, strict=True)
+    ranks = [a.searchsorted(b, "left").mean() + a.searchsorted(b, "right").mean() for a, b in pairs]
     return np.array(ranks) / (2 * len(negatives))

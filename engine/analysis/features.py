@@ -92,7 +92,7 @@ class Surface:
         return float(mean), float(np.sqrt(np.average((values - mean) ** 2, weights=self.areas)))
 
     def curvatures(self) -> dict[str, np.ndarray]:
-        """|p1| + |p2|, (p1 + p2) / 2 and p1 p2 at each point, per mm; in 2D from its one curvature, and no Gaussian."""
+        """|p1| + |p2|, (p1 + p2) / 2 and p1 p2 at each point, per mm; a plane has no Gaussian curvature."""
         field = ndimage.gaussian_filter(self._solid, _CURVATURE_BLUR * self._spacing.max() / self._spacing)
         slopes = np.gradient(field, *self._spacing)
         first = np.stack([self.at(each, self._pad) for each in slopes], axis=1).astype(float)

@@ -48,7 +48,7 @@ class Seeded:
         self._size = np.sqrt(sum((each**2 for each in slopes), np.zeros_like(smooth)))
         inward = -sum((slope * self._offsets[k] for slope, k in zip(slopes, axes, strict=True)), np.zeros_like(smooth))
         self._inward = inward / np.maximum(self._distance, 1e-6)
-        # From the darker tissue around it up to the seed's own brightness. Air is far darker than either, and is cut off.
+        # From the darker tissue around it up to the seed's own brightness. Air is far darker, and is cut off.
         top = float(smooth[self._distance <= max(_SEED_MM, self._distance[self._seed])].mean())
         self._scaled = np.clip((smooth - (floor := _floor(smooth, top))) / max(top - floor, 1e-30), 0, 1) * (
             top > floor

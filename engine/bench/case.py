@@ -39,6 +39,7 @@ class Workload:
     rounds: int
     textured_voxel_mm: float = 0.2
     cone: tuple[float, int, int] = (0.5, 180, 3)  # The voxel in mm, the views and the rounds of the CT scan.
+    empty_cases: int = 20_000
 
     @classmethod
     def of_paper(cls) -> "Workload":
@@ -51,7 +52,7 @@ class Workload:
         system = System(path={"kind": "arc", "views": 5}, detector={"rows": 800, "columns": 200, "pitch_mm": 0.3})
         planes = tuple(Reconstruction(plane_spacing_mm=spacing, pixel_mm=1) for spacing in (1, 2))
         phantom = PhantomSpec(volume_ml=100, voxel_mm=0.4, compartments=60)
-        return cls(phantom, system, Physics(photons=20_000), planes, 1, 0.8, (2, 45, 1))
+        return cls(phantom, system, Physics(photons=20_000), planes, 1, 0.8, (2, 45, 1), 50)
 
     @property
     def label_shape(self) -> tuple[int, ...]:

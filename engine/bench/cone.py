@@ -46,8 +46,8 @@ def compare_cone(with_rtk: bool, voxel_mm: float = 0.5, views: int = 180, rounds
 def _rtk_fdk(images: np.ndarray, views: Views, grid: Grid, system: System) -> tuple[np.ndarray, float]:
     """RTK turns about its y and filters along its detector's first axis, so its (x, y, z) is our (y, x, z)."""
     swap, axis = [0, 2, 1], np.array([axis_height_mm(system), 0, 0])
-    places = ((each - axis)[:, swap] for each in (views.source, views.corner))
-    geometry = rtk_geometry(*places, views.row_step[:, swap], views.column_step[:, swap])
+    source, corner = ((each - axis)[:, swap] for each in (views.source, views.corner))
+    geometry = rtk_geometry(source, corner, views.row_step[:, swap], views.column_step[:, swap])
     own = Grid(*(tuple(np.array(each)[swap].tolist()) for each in (grid.shape, grid.spacing_mm, grid.origin_mm - axis)))
     pixel, turned = views.pixel_mm, np.ascontiguousarray(images.mT)
     blank = np.full(own.shape, 0, np.float32)

@@ -14,6 +14,7 @@ from deepvct.engine.bench import growth
 from deepvct.engine.bench.case import Workload, measure_case, measure_texture
 from deepvct.engine.bench.cone import compare_cone
 from deepvct.engine.bench.measures import in_fresh_process, timed
+from deepvct.engine.bench.overhead import runner_overhead
 from deepvct.engine.bench.rtk import compare_with_rtk
 from deepvct.engine.bench.training import training_voxels_a_second
 from deepvct.engine.kernels.device import CPU, Device
@@ -41,6 +42,7 @@ def benchmark(listener: Listener = ignore, device: Device = CPU, work: Workload 
         "Timing training": lambda: {
             "training_voxels_a_second": in_fresh_process(cores(), training_voxels_a_second, work, kind)
         },
+        "Timing the runner": lambda: {"runner": runner_overhead(work.empty_cases)},
         "Timing the command's start": lambda: {"help_seconds": median(_time_help() for _ in range(5))},
     }
     if not is_compiled():

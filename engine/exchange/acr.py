@@ -90,7 +90,7 @@ def acr(
 
 
 def add_reading(folder: str | Path, number: int, scores: list[float]) -> dict[str, Any]:
-    """Give one image of a scored folder a reader's 16 scores. readers.csv holds all such, to check or train a model on."""
+    """Give one image of a scored folder a reader's 16 scores. readers.csv collects them, for checks and training."""
     folder = Path(folder)
     found = read_json(folder / "acr.json")
     if len(scores) != len(layout().targets) or set(scores) - {0, 0.5, 1} or not found["images"][number]["model_scores"]:
@@ -175,7 +175,7 @@ def _score(path: Path, predict: Predict) -> tuple[dict[str, Any], Layers | None]
 
 
 def _header(path: Path) -> tuple[np.ndarray | None, str, str]:
-    """A DICOM file's values as stored, the day and the unit. Other files give a day by name or age, and their folder."""
+    """A DICOM file's stored values, day and unit. Other files give a day by their name or age, and their folder."""
     stored, day, unit = None, path.name, path.absolute().parent.name
     if dicom.is_dicom(path):
         with dicom.reading(path):

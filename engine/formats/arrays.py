@@ -1,15 +1,18 @@
 """TIFF, NumPy and HDF5 files, which often do not say how large their voxels are."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.volumes import Image, World, as_grey, check_expansion, check_size
+from deepvct.engine.formats import inflation
+from deepvct.engine.formats.volumes import Image, World, as_grey, check_size
 from deepvct.engine.volume import Triple
 
+_TIFF_CODECS = {8: inflation.ZLIB_OR_GZIP, 32946: inflation.ZLIB_OR_GZIP, 34925: inflation.LZMA}
 _MM = {"mm": 1.0, "cm": 10.0, "um": 1e-3, "µm": 1e-3, "\\u00B5m": 1e-3, "micron": 1e-3}
 
 
@@ -20,6 +23,7 @@ def read_numpy(path: Path) -> Image:
             with held:
                 if len(held.files) != 1:
                     raise InputError(f"{path} holds {len(held.files)} arrays. Save the one that is meant, alone.")
+                _check_packed(path, held.zip)
                 held = held[held.files[0]]
     except InputError:
         raise
@@ -29,6 +33,18 @@ def read_numpy(path: Path) -> Image:
     if held.dtype.kind not in "biuf":
         raise InputError(f"{path} holds {held.dtype}, and not real numbers. Save it as integers or floats.")
     return Image(np.array(held, held.dtype.newbyteorder("="), order="C"), (None,) * held.ndim, None, "NumPy")
+
+
+def _check_packed(path: Path, archive: Any) -> None:
+    with archive.open(member := archive.infolist()[0]) as stream:
+        is_first = np.lib.format.read_magic(stream) == (1, 0)
+        shape, _, kind = (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(
+            stream
+        )
+    check_size(path, shape)
+    inflation.check_claim(path, stated := math.prod(shape) * kind.itemsize, path.stat().st_size)
+    if member.file_size > stated + 2**20:
+        raise InputError(f"{path} expands past the {stated:,} bytes that it may hold. Save it again.")
 
 
 def read_hdf5(path: Path) -> Image:
@@ -47,7 +63,7 @@ def read_hdf5(path: Path) -> Image:
             check_size(path, held.shape)
             if held.dtype.kind not in "biuf" or held.external or held.is_virtual:
                 raise InputError(f"{path} does not itself hold real numbers. Save it as integers or floats.")
-            check_expansion(path, held.nbytes)
+            inflation.check_claim(path, held.nbytes, path.stat().st_size)
             return Image(held[...].astype(held.dtype.newbyteorder("=")), (None,) * held.ndim, None, "HDF5")
     except OSError as error:
         raise InputError(f"{path} is no whole HDF5 file ({error!s:.80}). Save it again.") from None
@@ -65,6 +81,7 @@ def read_tiff(path: Path) -> Image:
             check_size(path, [len(series)] * (len(series) > 1) + shape)
             if "C" in series[0].axes:
                 raise InputError(f"{path} has several channels. Save the one that is meant, alone.")
+            _check_segments(path, file)
             parts = [each.asarray() for each in series]
             if "S" in series[0].axes:
                 parts = [as_grey(path, np.moveaxis(each, series[0].axes.index("S"), -1)) for each in parts]
@@ -80,6 +97,15 @@ def read_tiff(path: Path) -> Image:
     except Exception as error:  # Its readers fail in many ways on a damaged file.
         raise InputError(f"{path} cannot be read as TIFF: {error!s:.120}. Check that it is whole.") from None
     return Image(data, spacing[-data.ndim :], world, "TIFF")
+
+
+def _check_segments(path: Path, file: Any) -> None:
+    inflation.check_claim(path, sum(each.nbytes for each in file.series), path.stat().st_size)
+    first = file.pages.first
+    if (kind := _TIFF_CODECS.get(first.compression)) is not None:
+        for page in file.pages:
+            for start, count in zip(page.dataoffsets, page.databytecounts, strict=True):
+                inflation.check_stream(path, start, math.prod(first.chunks) * first.dtype.itemsize, kind, count)
 
 
 def write_tiff(path: Path, data: np.ndarray, spacing_mm: Triple, world: World) -> None:

@@ -1,5 +1,6 @@
 """Reading DICOM. Of a header only geometry and technique go further, so that no name or identifier can be stored."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -13,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from deepvct.engine.errors import InputError
+from deepvct.engine.formats.inflation import ALWAYS_READ_BYTES, BARE_DEFLATE, check_stream
 from deepvct.engine.formats.volumes import Image, World, as_grey, check_size
 
+_BEFORE_META = 144  # The preamble, DICM, and the element that gives the length of the rest.
 PRIVATE_GROUP, PRIVATE_CREATOR, PRIVATE_ELEMENT = 0x0077, "DeepVCT", 0x01
 """Where our own projections keep their exact geometry, as JSON."""
 FACTS = {
@@ -96,14 +99,23 @@ def reading(source: Path) -> Iterator[None]:
             ) from None
 
 
-def read_frames(paths: Sequence[Path], source: Path) -> tuple[list[Frame], list[str]]:
-    """In the order of their instance numbers, with remarks on what was skipped."""
+def _read(path: Path, **options: Any) -> Any:
+    """A deflated file is inflated whole before its header can be read, so it has a limit of its own."""
     import pydicom
 
+    with contextlib.suppress(pydicom.errors.InvalidDicomError):
+        meta = pydicom.filereader.read_file_meta_info(path)
+        if meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian:
+            check_stream(path, _BEFORE_META + meta.FileMetaInformationGroupLength, ALWAYS_READ_BYTES, BARE_DEFLATE)
+    return pydicom.dcmread(path, force=True, **options)
+
+
+def read_frames(paths: Sequence[Path], source: Path) -> tuple[list[Frame], list[str]]:
+    """In the order of their instance numbers, with remarks on what was skipped."""
     headers, remarks = {}, []
     for path in paths:
         with reading(path):
-            header = pydicom.dcmread(path, defer_size="1 MB", force=True)
+            header = _read(path, defer_size="1 MB")
         if "Rows" in header:
             headers[path] = header
             continue
@@ -213,10 +225,8 @@ def _in_space(frames: list[Frame], source: Path) -> tuple[list[Frame], float | N
 
 def read_patient(paths: Sequence[Path]) -> str | None:
     """What is equal for the files of one patient. It is for grouping them, and never to be stored."""
-    import pydicom
-
     for path in filter(is_dicom, paths):
         with reading(path):
-            if found := pydicom.dcmread(path, stop_before_pixels=True, force=True).get("PatientID"):
+            if found := _read(path, stop_before_pixels=True).get("PatientID"):
                 return hashlib.sha256(str(found).encode()).hexdigest()
     return None

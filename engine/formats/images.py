@@ -13,7 +13,7 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.formats.arrays import read_hdf5, read_numpy, read_tiff
 from deepvct.engine.formats.dicom import is_dicom, read_dicom
 from deepvct.engine.formats.files import contents
-from deepvct.engine.formats.itk import read_itk
+from deepvct.engine.formats.itk import DATA_FILE, read_itk
 from deepvct.engine.formats.layers import read_layer
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, World, check_size, shape_text, toward, turned
 from deepvct.engine.volume import Volume
@@ -118,7 +118,7 @@ def files_of(path: Path) -> list[Path]:
     if path.suffix.lower() not in (".mhd", ".nhdr"):
         return [path]
     with path.open("rb") as stream:
-        named = re.search(rb"(?m)^\s*(?:ElementDataFile\s*=|data ?file:)\s*(.*?)\s*$", stream.read(10**6))
+        named = re.search(DATA_FILE, stream.read(10**6))
     name = named[1].decode(errors="replace") if named else ""
     return [each for each in (path, path.parent / name, path.parent / f"{name}.gz") if each.is_file()]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.files import read_text
+from deepvct.engine.formats.inflation import check_claim, check_stream
 from deepvct.engine.formats.volumes import Image, World, as_grey, check_size
 
 _HEADER_BYTES = 10**6
@@ -18,6 +19,9 @@ _STATES_SPACING = {
     "MetaImage": rb"(?m)^\s*Element(Spacing|Size)\s*=",
     "NRRD": rb"(?m)^(space directions:.*\(|spacings: *\d)",
 }
+DATA_FILE = rb"(?m)^\s*(?:ElementDataFile\s*=|data ?file:)\s*(.*?)\s*$"
+_HEADER_ENDS = {"Meta": rb"ElementDataFile.*\n?", "Nrrd": rb"\r?\n\r?\n|\Z"}
+_IS_PACKED = rb"(?im)^\s*(CompressedData\s*=\s*true|encoding:\s*gz)"
 _NAMES = {"Nifti": "NIfTI", "Nrrd": "NRRD", "Meta": "MetaImage"}
 
 
@@ -36,6 +40,8 @@ def read_itk(path: Path) -> Image:
             raise InputError(f"{path} is DICOM without its file header. Export it again, as a DICOM file.")
         if kind == "Nifti":
             _check_whole_nifti(path, reader)
+        else:
+            _check_packed(path, kind, reader)
         image = reader.Execute()
     except RuntimeError as error:
         cause = re.sub(r"^.*?ERROR: (\w+\(\w+\): )?", "", str(error), flags=re.DOTALL).splitlines()[0]
@@ -69,15 +75,37 @@ def _check_whole_nifti(path: Path, reader: Any) -> None:
         return
     voxel_bytes = int(reader.GetMetaData("bitpix")) // 8
     wanted = int(float(reader.GetMetaData("vox_offset"))) + math.prod(reader.GetSize()) * voxel_bytes
-    held = _expanded_bytes(path, wanted) if path.suffix.lower() == ".gz" else path.stat().st_size
+    check_claim(path, wanted, path.stat().st_size)
+    held = _expanded_bytes(path, wanted + _HEADER_BYTES) if path.suffix.lower() == ".gz" else path.stat().st_size
     if held < wanted:
         raise InputError(f"{path} holds {held:,} bytes, but its header describes {wanted:,}. Copy it again.")
+    if held > wanted + _HEADER_BYTES:
+        raise InputError(f"{path} expands past the {wanted:,} bytes that it may hold. Save it again.")
+
+
+def _stated_bytes(reader: Any) -> int:
+    import SimpleITK as sitk
+
+    each = sitk.Image([1, 1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+    return math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * each
+
+
+def _check_packed(path: Path, kind: str, reader: Any) -> None:
+    """The data follow the header, or lie in the one file that it names. A list of files is left to the reader."""
+    with path.open("rb") as stream:
+        header = stream.read(_HEADER_BYTES)
+    end = re.search(_HEADER_ENDS[kind], header) if kind in _HEADER_ENDS else None
+    data, start = path, end.end() if end else 0
+    if end and (named := re.search(DATA_FILE, header[:start])) and named[1].upper() != b"LOCAL":
+        data, start = path.parent / named[1].decode(errors="replace"), 0
+    if data.is_file():
+        check_claim(path, _stated_bytes(reader), data.stat().st_size)
+        if end and re.search(_IS_PACKED, header[: end.end()]):
+            check_stream(data, start, _stated_bytes(reader))
 
 
 def _check_data_file(path: Path, reader: Any) -> None:
     """MetaImage's own reader takes a data file that is too long without a word, and scrambles the volume."""
-    import SimpleITK as sitk
-
     header = dict(re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", read_text(path, _HEADER_BYTES), re.MULTILINE))
     name = header.get("ElementDataFile", "")
     if name.upper().startswith(("LOCAL", "LIST")) or "%" in name:
@@ -89,7 +117,7 @@ def _check_data_file(path: Path, reader: Any) -> None:
         )
     if header.get("CompressedData", "").lower() == "true" or header.get("HeaderSize", "0") != "0":
         return
-    wanted = math.prod(reader.GetSize()) * sitk.Image([1, 1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+    wanted = _stated_bytes(reader)
     held = _expanded_bytes(found[0], wanted) if found[0].name != name else found[0].stat().st_size
     if held != wanted:
         raise InputError(

@@ -14,7 +14,6 @@ from deepvct.engine.formats.files import replacing
 from deepvct.engine.volume import MAX_VOXELS, MAX_VOXELS_A_SIDE, Grid, Volume, triple
 
 _MOST_DRIFT_VOXELS = 0.25
-_ALWAYS_READ, _MOST_EXPANSION = 2 * 10**8, 1100
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,15 +153,6 @@ def check_size(source: object, shape: Sequence[int]) -> None:
         raise InputError(
             f"{source} claims {shape_text(shape)} voxels, past the limit of {MAX_VOXELS:,} in all and "
             f"{MAX_VOXELS_A_SIDE:,} a side. Crop it, or check its header."
-        )
-
-
-def check_expansion(path: Path, claimed_bytes: int) -> None:
-    """Refuse a file that is too small for what its header claims, before that much memory is taken."""
-    if claimed_bytes > _ALWAYS_READ + _MOST_EXPANSION * (size := path.stat().st_size):
-        raise InputError(
-            f"{path} has {size:,} bytes but claims {claimed_bytes:,}, past the limit of {_MOST_EXPANSION:,} times its "
-            "size. Check its header, or save it uncompressed."
         )
 
 

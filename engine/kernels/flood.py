@@ -17,7 +17,7 @@ def join_levels(levels: Array, seed: int) -> Array:
             at = heads[level]
             heads[level] = nexts[at]
             for step in steps:
-                joined = min(np.int64(flat[at + step]), level)
+                joined = np.minimum(np.int64(flat[at + step]), level)
                 if joined and not out[at + step]:
                     out[at + step], nexts[at + step] = joined, heads[joined]
                     heads[joined] = at + step

@@ -15,7 +15,7 @@ from deepvct.engine.volume import Array
 LEVELS = 256
 # The columns of the table of octaves: nodes a voxel along z, y and x; the first voxel's place; the amplitude.
 PACE, START, AMPLITUDE = 0, 3, 6
-SPREAD = 0.3
+SPREAD = 0.192
 """The standard deviation of one octave of amplitude 1."""
 
 _ONE = np.float32(1)

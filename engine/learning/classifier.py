@@ -29,7 +29,7 @@ class Small(nn.Module):
         for level, (fine, coarse) in enumerate(pairwise(widths)):
             side, stride = 3 if level else 5, 2 if level < 4 else 1
             layers += [nn.Conv2d(fine, coarse, side, stride, side // 2, bias=False), nn.BatchNorm2d(coarse), nn.ReLU()]
-        self.layers, self.count = nn.Sequential(*layers), 2 * widths[-1]
+        self.layers, self.num_features = nn.Sequential(*layers), 2 * widths[-1]
 
     def forward(self, crops: Tensor) -> Tensor:
         features = self.layers(functional.avg_pool2d(crops, -(-crops.shape[-1] // _LARGEST_SIDE)))
@@ -44,7 +44,7 @@ class Graded(nn.Module):
         self.is_small, self.classes = spec.network == "small", classes
         # The study trains one network for each answer. Two that share nothing are those, side by side.
         self.bodies = nn.ModuleList(self._body(spec, planes) for _ in range(1 if spec.shared else 2))
-        count = self.bodies[0].count if self.is_small else self.bodies[0].num_features
+        count: Any = self.bodies[0].num_features
         self.dropout, self.binary, self.graded = (
             nn.Dropout(spec.dropout),
             nn.Linear(count, 1),
@@ -86,7 +86,7 @@ def fit(spec: Classifier, lesson: Lesson[Any], learn: Crops, check: Crops, class
     def loss_at(step: int) -> Tensor:
         rng = np.random.default_rng([step, lesson.seed])
         chosen = rng.integers(len(learn[1]), size=spec.batch)
-        flips = (tuple(np.flatnonzero(each) + 1) for each in rng.random((spec.batch, 2)) < 0.5 * spec.flips)
+        flips = (tuple((np.flatnonzero(each) + 1).tolist()) for each in rng.random((spec.batch, 2)) < 0.5 * spec.flips)
         return loss_on(
             np.stack([np.flip(learn[0][k], axes) for k, axes in zip(chosen, flips, strict=True)]), learn[1][chosen]
         )
@@ -117,7 +117,7 @@ def predictor(spec: Classifier, tensors: Tensors, device: str) -> Callable[[np.n
 
 
 def _network(spec: Classifier, shape: np.ndarray, device: str, seed: int = 0) -> Any:
-    return built(lambda: Graded(spec, *shape.tolist()).to(memory_format=torch.channels_last), device, seed)  # type: ignore[call-overload]
+    return built(lambda: Graded(spec, *shape.tolist()).to(memory_format=torch.channels_last), device, seed)
 
 
 def _tensor(crops: np.ndarray, unit: float, device: str) -> Tensor:

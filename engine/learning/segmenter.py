@@ -132,10 +132,10 @@ def _network(spec: Segmenter, shape: np.ndarray, device: str, seed: int = 0) -> 
     inputs, classes = shape.tolist()
 
     def build() -> nn.Module:
-        network = (
+        network: Any = (
             PlaneUNet(inputs, classes, spec.width, spec.fold) if spec.network == "unet" else OnResNet(spec, classes)
         )
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
     return built(build, device, seed)
 
@@ -163,7 +163,7 @@ def _batch(spec: Segmenter, images: Sequence[Planes], rare: int, rng: np.random.
         if room.any() and rng.random() < spec.on_lesions and len(places := np.argwhere(truth == rare)):
             corner = rng.choice(places) - rng.integers(size)
         box = (..., *(slice(at, at + count) for at, count in zip(np.clip(corner, 0, room), size, strict=True)))
-        axes = tuple(np.flatnonzero(rng.random(2) < 0.5 * spec.flips) - 2)
+        axes = tuple(axis for axis in (-2, -1) if rng.random() < 0.5 * spec.flips)
         batch.append((np.flip(inputs[box], axes), np.flip(truth[box], axes)))
     return np.stack([each for each, _ in batch]), np.stack([each for _, each in batch])
 

@@ -30,8 +30,8 @@ def make_phantom(spec: PhantomSpec, rng: np.random.Generator, device: Device = C
     grid = outline.grid(spec.voxel_mm)
     seeds, order = _draw(spec, rng)
     half = (spec.ligaments.thinnest_mm / 2 / spec.voxel_mm, spec.ligaments.thickest_mm / 2 / spec.voxel_mm)
-    rows = (_rows(outline, grid, inset, device) for inset in (spec.skin_mm, 0))
-    phantom = Phantom(kernel.label_compartments(seeds, half, *rows, grid.shape[2], device), grid, _tissues(spec))
+    inner, outer = (_rows(outline, grid, inset, device) for inset in (spec.skin_mm, 0))
+    phantom = Phantom(kernel.label_compartments(seeds, half, inner, outer, grid.shape[2], device), grid, _tissues(spec))
     for_texture, for_lesions = rng.spawn(2)
     if spec.texture:
         phantom = with_texture(phantom, _leanings(outline, grid, seeds, order), spec, for_texture, device)
@@ -56,13 +56,8 @@ def _leanings(outline: Outline, grid: Grid, seeds: np.ndarray, order: np.ndarray
     return Volume(values[kernel.label_compartments(seeds, (0, 0), rows, rows, coarse.shape[2])], coarse)
 
 
-def draw_seeds(spec: PhantomSpec, rng: np.random.Generator) -> np.ndarray:
-    """The kernel's table of seeds, in voxels."""
-    return _draw(spec, rng)[0]
-
-
 def _draw(spec: PhantomSpec, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """That table, and the order in which its compartments turn dense."""
+    """The kernel's table of seeds, in voxels, and the order in which its compartments turn dense."""
     outline = outline_of(spec)
     grid = outline.grid(spec.voxel_mm)
     points = outline.draw_points(spec.compartments, rng)

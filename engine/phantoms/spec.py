@@ -81,8 +81,8 @@ class Texture(Spec):
     persistence: float = setting(1.0, "Each octave's amplitude over that of the last", gt=0, le=1.5)
     largest_mm: float = setting(12.0, "Side of the first octave's cells", "mm", ge=1, le=100)
     stretch: float = setting(1.3, "How much longer the cells are toward the nipple", ge=0.5, le=5)
-    amplitude: float = setting(1.2, "Spread of the noise, over that between compartments", ge=0, le=10)
-    softness: float = setting(0.3, "Width of the change from fat to gland, over the whole spread", ge=0.02, le=2)
+    amplitude: float = setting(0.77, "Spread of the noise, over that between compartments", ge=0, le=10)
+    softness: float = setting(0.37, "Width of the change from fat to gland, over the whole spread", ge=0.02, le=2)
 
     @model_validator(mode="after")
     def _one_aim(self) -> Self:

@@ -22,7 +22,7 @@ from deepvct.engine.volume import Grid, Volume
 GLANDS = np.linspace(0.01, 0.99, 61)
 FIELD_MM = 1.25
 _BLUR_MM, _FAT_LAYER_MM, _FAT_LAYER_DEPTH = 1.2, 4.0, 2.5
-_LEVELS_A_SPREAD = 28.0
+_LEVELS_A_SPREAD = 41.0
 
 
 @functools.cache

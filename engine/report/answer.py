@@ -26,6 +26,7 @@ def answer(run: Run) -> list[str]:
     best = next(ranked.itertuples())
     where = f" at {best.arm}" * (run.summary["arm"].nunique() > 1)
     first = f"On {best.n} test cases, the best mean {metric.title} was {with_interval(best)}, by '{best.model}'{where}."
+    first += f" As the best of {len(ranked)} on the same cases, that is optimistic." * (len(ranked) > _MOST_SENTENCES)
     compared = run.comparisons[run.comparisons["metric"] == metric.name]
     own = run.findings["answer"] if run.trial.task.IS_STUDY else []
     return [first, *[*own, *_effects(run, compared, metric), *_rivals(compared, best)][:_MOST_SENTENCES]]

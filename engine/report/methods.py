@@ -39,8 +39,8 @@ def describe(run: Run) -> list[str]:
     trial = run.trial
     factors = [_factors(trial)] if trial.factors else []
     if trial.task.IS_STUDY:
-        imaging = [] if trial.cohort.is_images else [_imaging(trial)]
-        return [_cohort(run), *imaging, *factors, *run.findings["methods"], _study_models(run), _STUDY_STATISTICS]
+        scans = [] if trial.cohort.is_images else [_imaging(trial)]
+        return [_cohort(run), *scans, *factors, *run.findings["methods"], _study_models(run), _STUDY_STATISTICS]
     imaging = _grid(trial, "resampled onto") if trial.cohort.is_images else _imaging(trial)
     return [_cohort(run), imaging, *factors, _models(run), _STATISTICS]
 

@@ -34,7 +34,7 @@ def findings(spec: Acr, tests: Sequence[Tested]) -> Findings:
         ]
         own = ", ".join(f"{each:g}" for each in first.learnt["rules"].ravel())
         parts = {"all": rows, "borderline": rows[rows["is_borderline"]]}
-        parts |= {f"clear {each}": rows[~rows["is_borderline"] & (rows["truth"] == each)] for each in ("pass", "fail")}
+        parts |= {f"{each}ing": rows[rows["truth"] == each] for each in ("pass", "fail")}
         filters += [
             names | {"thresholds": own, "images": name} | _filtering(held, "verdict") for name, held in parts.items()
         ]
@@ -42,7 +42,7 @@ def findings(spec: Acr, tests: Sequence[Tested]) -> Findings:
         objects += [names | row for row in _by_object(first, labels[first][0])]
     read, count = labels[tests[0]][1], len(tests[0].cases)
     whose = "the readers" if read == count else f"the model observer{f', and for {read} images a reader' * bool(read)}"
-    about = "Thresholds are the lenient rule's two and the strict rule's. The bound is the 97.5% one of Clopper and Pearson."
+    about = "The thresholds are the lenient rule's and then the strict one's. The bound is Clopper-Pearson's, 97.5%."
     listings = [
         Listing("filter", "The filter", about, pd.DataFrame(filters)),
         Listing(

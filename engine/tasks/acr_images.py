@@ -26,7 +26,7 @@ def as_sample(
     stored: np.ndarray | None = None,
     picture_mm: float = _PICTURE_MM,
 ) -> Layers:
-    """``image`` among its layers is the insert, upright, flattened and bright where it attenuates, with its first row last."""
+    """Its layer ``image`` is the insert: upright, flattened, bright where it attenuates, and its first row last."""
     cut, (snr, cnr) = cut_objects(image, found), signal_to_noise(image if stored is None else stored, found.pose)
     count, split = round((layout().wax_mm + 4) / picture_mm), max(1, round(picture_mm / CROP_MM))
     fine = sample_at(image, found.pose, square_mm(count * split, picture_mm / split))

@@ -210,10 +210,11 @@ def conclude(spec: Detection, tests: Sequence[Tested], seed: int) -> Findings:
         )
     methods = (
         "Each breast was scanned with its lesions and without, at one exposure and with independent noise. At each "
-        f"lesion's place {spec.side} × {spec.side} pixels were cut, less their mean: {spec.planes} planes of a volume, or "
-        "the line integrals of a mammogram. So the place is known. Each reader learnt from its own training phantoms, and "
-        "all read the same test regions. d′ is the difference of the mean scores over their pooled spread. Readers and "
-        "phantoms are both random, in Dorfman, Berbaum and Metz's analysis with a phantom's regions left out together."
+        f"lesion's place {spec.side} × {spec.side} pixels were cut, less their mean: {spec.planes} planes of a volume, "
+        "or the line integrals of a mammogram. So the place is known. Each reader learnt from its own training "
+        "phantoms, and all read the same test regions. d′ is the difference of the mean scores over their pooled "
+        "spread. Readers and phantoms are both random, in Dorfman, Berbaum and Metz's analysis with a phantom's "
+        "regions left out together."
     )
     return Findings(
         cases,

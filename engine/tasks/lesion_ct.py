@@ -61,21 +61,16 @@ def import_sample(spec: LesionCt, given: Given) -> Layers:
         else Volume(planes, Grid(planes.shape, (spec.side_mm / planes.shape[2],) * 3, (0, 0, 0)))
     )
     own, layers = image.grid, {}
-    mask = given.mask and resampled(as_mask(given.mask, own, given.image.world), own) > 0.5
+    mask = resampled(as_mask(given.mask, own, given.image.world), own) > 0.5 if given.mask else None
     if mask is not None and not mask.any():
         raise InputError(f"The mask of {given.image.source} is empty within it. Give one that covers the lesion.")
-    centre = (np.subtract(own.shape, 1) / 2 if mask is None else np.argwhere(mask).mean(axis=0)).round().astype(int)
-    reach = np.minimum(
-        np.minimum(centre, np.subtract(own.shape, 1) - centre), spec.side_mm / 2 // np.array(own.spacing_mm)
-    ).astype(int)
-    reach = (
-        reach
-        if mask is None
-        else np.maximum(reach, (spec.side_mm / 2 // np.array(own.spacing_mm)) * np.greater(own.shape, 1)).astype(int)
-    )
-    box = np.ix_(
-        *(np.arange(at - far, at + far + 1).clip(0, n - 1) for at, far, n in zip(centre, reach, own.shape, strict=True))
-    )
+    middle, half = np.subtract(own.shape, 1) // 2, (spec.side_mm / 2 // np.array(own.spacing_mm)).astype(int)
+    if mask is None:
+        centre, reach = middle, np.minimum(middle, half)
+    else:
+        centre, reach = np.argwhere(mask).mean(axis=0).round().astype(int), half * np.greater(own.shape, 1)
+    spans = zip(centre, reach, own.shape, strict=True)
+    box = np.ix_(*(np.arange(at - far, at + far + 1).clip(0, count - 1) for at, far, count in spans))
     cut = Grid.from_corner(2 * reach + 1, own.spacing_mm, (0, 0, 0))
     grid = cut.divided(np.minimum(cut.shape, _MOST_A_SIDE - 1))
     layers["image"] = Volume(resampled(Volume(planes[box], cut), grid), grid)

@@ -215,15 +215,17 @@ def _panel(spec: LesionCt, tests: Sequence[Tested]) -> Iterator[Sheet]:
 
 def _methods(spec: LesionCt, truth: np.ndarray, groups: int, is_simulated: bool) -> str:
     origin = (
-        "A simulated lesion is malignant by a model of its shape, and not by pathology. Its seed was its centre, missed "
-        "by 0.5 mm RMS on each axis. The volumes are in HU, corrected for scatter and beam hardening unless a setting says not."
+        "A simulated lesion is malignant by a model of its shape, and not by pathology. Its seed was its centre, "
+        "missed by 0.5 mm RMS on each axis. The volumes are in HU."
         if is_simulated
-        else f"Each seed was the middle of a mask or else of an image. An image with no pixel size was taken as {spec.side_mm:g} mm wide."
+        else "Each seed was the middle of a mask or else of an image. An image with no pixel size was taken as "
+        f"{spec.side_mm:g} mm wide."
     )
     return (
-        f"There were {len(truth)} lesions, {truth.sum()} of them malignant, in {groups} scans or patients. {origin} Each was "
-        f"segmented within {spec.side_mm:g} mm, and described by 23 features. In each of {spec.folds} folds, which keep a "
-        f"scan or patient whole, up to {spec.most_features} features were selected by five inner folds, for a linear "
-        f"discriminant. The folds were drawn {spec.repeats} times. '{CHOSEN}' takes, in each fold, the weight with the best "
-        "Dice on the other folds. The AUC's interval is over the lesions as they were scored, and leaves out the luck of training."
+        f"There were {len(truth)} lesions, {truth.sum()} of them malignant, in {groups} scans or patients. {origin} "
+        f"Each was segmented within {spec.side_mm:g} mm, and described by 23 features. In each of {spec.folds} folds, "
+        f"which keep a scan or patient whole, up to {spec.most_features} features were selected by five inner folds, "
+        f"for a linear discriminant. The folds were drawn {spec.repeats} times. '{CHOSEN}' takes, in each fold, the "
+        "weight with the best Dice on the other folds. The AUC's interval is over the lesions as they were scored, "
+        "and leaves out the luck of training."
     )

@@ -178,7 +178,8 @@ def _rows(test: Tested, counts: np.ndarray) -> Iterator[dict[str, Any]]:
     false = sorted((height for _, heights in peaks for height in heights), reverse=True)
     lowest = false[allowed] if (allowed := _FALSE_PEAKS * len(peaks)) < len(false) else -1
     for (sample, prediction), own, (found, _) in zip(test.cases, counts, peaks, strict=True):
-        truth, values = sample["truth"].data, {"sensitivity": np.mean(np.greater(found, lowest)) if found else np.nan}
+        truth = sample["truth"].data
+        values: dict[str, Any] = {"sensitivity": np.mean(np.greater(found, lowest)) if found else np.nan}
         for k, name in enumerate(CLASSES):
             overlap = _overlap(prediction["labels"].data[truth > 0] == k + 1, truth[truth > 0] == k + 1)
             rates = metrics.overlap_metrics(*(cell[corners[k]] for cell in metrics.confusion(own[k])))
@@ -210,7 +211,7 @@ def conclude(spec: RiskMap, tests: Sequence[Tested], seed: int) -> Findings:
         summary.append(row | pooled_auc_estimate(table)._asdict())
     charts = []
     for k, name in enumerate(CLASSES):
-        pooled = {label: sum(counts[test][:, k].sum(axis=0) for test in held) for label, held in series.items()}
+        pooled = {label: np.vstack([counts[test][:, k] for test in held]).sum(axis=0) for label, held in series.items()}
         curves = {label: roc_points(*metrics.roc(each)) for label, each in pooled.items()}
         about = "Of the test breasts' pixels together, this class against the other two."
         charts.append(Chart(f"ROC: {name}", "False positive rate", "True positive rate", curves, DIAGONAL, about=about))

@@ -96,7 +96,7 @@ class Study(Task):
 
 def by_series(tests: Sequence[Tested]) -> dict[str, list[Tested]]:
     """The seeds and splits of each model in each arm, under a name for a legend."""
-    several, series = len({test.arm for test in tests}) > 1, {}
+    several, series = len({test.arm for test in tests}) > 1, dict[str, list[Tested]]()
     for test in tests:
         series.setdefault(f"{test.model} at {test.arm}" if several else test.model, []).append(test)
     return series

@@ -94,9 +94,10 @@ def split(
 
 
 def groups_of(values: Any, most: int = 8) -> Any:
-    """A column as ordered categories: its own values, or its quartiles if it has many."""
-    if pd.api.types.is_numeric_dtype(values) and values.nunique() > most:
-        quartiles = pd.qcut(values, 4, duplicates="drop", precision=12)
+    """A column as ordered categories: its own values, its quartiles if it has many, or halves of a few drawn ones."""
+    count = values.nunique() if pd.api.types.is_numeric_dtype(values) else 0
+    if count > most or (count > 3 and ((values.round(6) - values).abs() > 0).all()):
+        quartiles = pd.qcut(values, 4 if count > most else 2, duplicates="drop", precision=12)
         for digits in range(3, 18):
             names = [f"{each.left:.{digits}g} to {each.right:.{digits}g}" for each in quartiles.cat.categories]
             if len(set(names)) == len(names):

@@ -63,7 +63,7 @@ def _scores(
     values = {metric.name: np.full(len(table), np.nan) for metric in task.metrics}
     for rows in table.groupby(_IDENTITY[1:]).indices.values():
         if (threshold := fits[scored[rows[0]].training].threshold) is None:
-            found = densities(*np.transpose([scored[row].density for row in rows]))
+            found: Mapping[str, np.ndarray] = densities(*np.transpose([scored[row].density for row in rows]))
         else:
             found = task.measure(trial.task, counts[rows, 0], level_at(threshold))
         for name, each in found.items():

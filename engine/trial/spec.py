@@ -117,7 +117,7 @@ class Trial(Arm):
 
     def entries(self) -> dict[str, Any]:
         """The models, with each sweep replaced by its combinations."""
-        entries = {}
+        entries: dict[str, Any] = {}
         for name, spec in self.models.items():
             sweep = getattr(spec, "sweep", {})
             if not all(isinstance(values, list | tuple) and values for values in sweep.values()):
@@ -127,7 +127,7 @@ class Trial(Arm):
             for number, values in enumerate(product(*sweep.values()), 1):
                 if sweep and f"{name}-{number}" in self.models:
                     raise NestedProblems({f"models.{name}.sweep": f"it makes a second '{name}-{number}'. Rename one."})
-                data = spec.model_dump() | dict(zip(sweep, values, strict=True)) | {"sweep": {}}
+                data: dict[str, Any] = spec.model_dump() | dict(zip(sweep, values, strict=True)) | {"sweep": {}}
                 try:
                     entries[f"{name}-{number}" if sweep else name] = parse(type(spec), data) if sweep else spec
                 except SpecError as error:

@@ -24,7 +24,7 @@ def deal(trial: Trial, facts: Mapping[Case, Mapping[str, Any]]) -> list[dict[Cas
     count = {name: sum(split == name for _, split in groups.values()) for name in ("test", "validation")}
     dealt = []
     for turn in range(trial.cohort.splits):
-        left, parts = row, {}
+        left, parts = row, dict[str, str]()
         for name, wanted in count.items():
             taken = np.diff((np.arange(len(left) + 1) + turn) * wanted // max(len(left), 1)) > 0
             parts |= {group: name for group, is_taken in zip(left, taken, strict=True) if is_taken}

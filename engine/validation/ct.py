@@ -23,7 +23,7 @@ _IBSI_MERGED = {"energy": 0.291, "contrast": 5.12, "correlation": 0.183, "homoge
 
 
 def water_cylinder(device: Device) -> list[Check]:
-    """With scatter, noise and beam hardening, and their corrections. The region lies 15 to 35 mm from the chest wall."""
+    """With scatter, noise, beam hardening and their corrections. The region is 15 to 35 mm from the chest wall."""
     grid = seated_grid((2 * _RADIUS_MM, 2 * _RADIUS_MM, _LENGTH_MM), (1, 1, 1))
     radius = np.hypot(grid.centres_mm(0)[:, None] - _RADIUS_MM, grid.centres_mm(1))
     labels = np.repeat((radius < _RADIUS_MM).view(np.uint8)[..., None], _LENGTH_MM, axis=2)

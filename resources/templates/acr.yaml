@@ -4,7 +4,7 @@ question: Can a network take the clear passes and fails out of the readers' pile
 seed: 0
 
 # Each image has its own kVp and mAs, and some have a fault. The scores are model-labelled, unless scores names a CSV file.
-task: {kind: acr, kvp: [22, 32], mas: [60, 220], faulty: 0.6}
+task: {kind: acr, kvp: [22, 32], mas: [60, 220], faulty: 0.9}
 
 # Images in each split. The filter's thresholds are chosen on the second.
 cohort:
@@ -36,10 +36,10 @@ demo:
 desk:
   about: "The acr trial at desk scale: a result worth reading, in well under 45 minutes on two cores."
   set:
-    cohort.train: 600
+    cohort.train: 400
     cohort.validation: 120
-    cohort.test: 150
-    models.network.steps: 2500
+    cohort.test: 120
+    models.network.steps: 1500
 paper:
   about: |
     The acr trial at the study's sizes, with its VGG16 and its comparisons.

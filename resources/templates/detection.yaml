@@ -40,13 +40,13 @@ models:
   cluster-npwe: {kind: observer, lesion: calcifications, method: npwe, seeds: 3}
 ---
 demo:
-  about: "The detection trial at demo scale: a first look, in about five minutes on two cores."
+  about: "The detection trial at demo scale: a first look, in a few minutes on two cores."
 desk:
   about: "The detection trial at desk scale: a result worth reading, in under 45 minutes on two cores."
   set:
     cohort.train: 40
     cohort.validation: 2
-    cohort.test: 24
+    cohort.test: 40
     models:
       mass-hotelling: {kind: observer, lesion: mass}
       mass-hotelling-2d: {kind: observer, lesion: mass, in_3d: false}

@@ -22,7 +22,7 @@ phantom:
   texture:
     density: {between: [0.15, 0.35]}
     persistence: 0.75
-    softness: 0.15
+    softness: 0.19
   masses: {count: 4, shape: clinical, radius_mm: 3, largest_radius_mm: 9, density_ratio: 1.01, most_dense: 0.7, margin_mm: 16}
 
 system: {preset: breast-ct, path: {views: 180}, detector: {binning: 2}}

@@ -56,7 +56,7 @@ def test_a_run_is_exported_given_a_model_and_compared(new_window, plain_run, tmp
     use_tool(window, "add_model", path=tmp_path / "out/masks", name="perfect")
     click(window.current, "Open results")
     settle(window)
-    review = window.current
+    review = window.current.page
     review.charts.setCurrentIndex(2)
     choose(review.charts.analysed, "Errors by depth")
     settle(window)

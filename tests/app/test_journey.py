@@ -57,7 +57,7 @@ def test_a_trial_is_designed_run_cancelled_resumed_reviewed_and_exported(window,
     assert jobs.job.state == "finished", jobs.job.log
     assert {"loss", "validation loss"} == set(next(iter(jobs.job.curves.values())))
 
-    review, run = window.current, engine.open_run(folder)
+    review, run = window.current.page, engine.open_run(folder)
     settle(window)
     rows = run.cases.query("model == 'unet' and arm == 'mgd_mgy=0.5'").set_index("case")
     assert review.cases.current == rows["dice"].idxmin()
@@ -90,5 +90,5 @@ def test_a_trial_is_designed_run_cancelled_resumed_reviewed_and_exported(window,
 
     go(window, "Trial")
     type_into(field(window, "seed").text, "5")
-    assert "Out of date" in go(window, "Review").warning.text()
+    assert "Out of date" in go(window, "Review").page.warning.text()
     assert messages() == []

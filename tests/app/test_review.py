@@ -22,7 +22,7 @@ def reviewing(new_window, finished_run):
 
 
 def test_a_run_is_examined_in_every_view(reviewing, finished_run):
-    review, panels = reviewing.current, reviewing.current.panels
+    review, panels = reviewing.current.page, reviewing.current.page.panels
     choose(review.model, "threshold, mgd_mgy=2")
     choose(review.other, "position-prior, mgd_mgy=0.01")
     settle(reviewing)

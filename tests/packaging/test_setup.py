@@ -1,4 +1,5 @@
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+
+from deepvct.engine.formats.documents import parse_yaml
+from trials import TINY
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -111,11 +115,50 @@ def clone(tmp_path):
 
 
 @pytest.mark.full
-def test_a_wheel_holds_every_file_that_the_program_reads(clone, tmp_path):
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--no-deps", "-q", "-w", tmp_path, clone], check=True)
-    held = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+def test_a_wheel_and_a_git_url_install_and_run_outside_the_checkout_and_the_engine_needs_no_qt(clone, tmp_path):
+    def call(*command, cwd=tmp_path):
+        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    def install(*wanted):
+        call(programs / "pip", "install", "-q", "--no-compile", "-c", "constraints.txt", *wanted)
+
+    def run_and_open(out):
+        if not (tmp_path / out).exists():
+            call(programs / "deepvct", "run", "density", "--out", out, "--device", "cpu", *small)
+        if list(tmp_path.glob("env/lib/*/site-packages/PySide6")):
+            title = "xdotool search --sync --name '^Installed - DeepVCT$'"
+            call(
+                "xvfb-run", "-a", "sh", "-c", f"env/bin/deepvct-app {out} & timeout 300 {title}; s=$?; kill $!; exit $s"
+            )
+            return True
+        return False
+
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
+        "DEEPVCT_STATE": str(tmp_path / "state")
+    }
+    programs, settings = tmp_path / "env" / "bin", parse_yaml(TINY, "tiny") | {"name": "Installed"}
+    small = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+    shutil.copy(clone / "packaging" / "constraints.txt", tmp_path)
     sources = (path for part in ("app", "engine", "resources") for path in (clone / part).rglob("*") if path.is_file())
-    assert {f"deepvct/{path.relative_to(clone).as_posix()}" for path in sources} <= held
+    sources = {f"deepvct/{path.relative_to(clone).as_posix()}" for path in sources}
+    for command in ("init -q", "add -A", "-c user.name=test -c user.email=test@example.invalid commit -qm test"):
+        call("git", *command.split(), cwd=clone)
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "-q", clone)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert sources <= set(zipfile.ZipFile(wheel).namelist())
+    try:
+        call(sys.executable, "-m", "venv", "env")
+        install(wheel)
+        assert not run_and_open("from-wheel")
+        install(f"{wheel}[app]")
+        assert run_and_open("from-wheel")
+        call(programs / "pip", "uninstall", "-qy", "deepvct")
+        install(f"deepvct[app] @ git+{clone.as_uri()}")
+        assert run_and_open("from-git")
+    finally:
+        shutil.rmtree(tmp_path / "env", ignore_errors=True)
+    assert len({(tmp_path / out / "results" / "summary.csv").read_text() for out in ("from-wheel", "from-git")}) == 1
 
 
 @pytest.mark.full

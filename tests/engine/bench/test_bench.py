@@ -73,7 +73,16 @@ def test_the_whole_benchmark_gives_plain_json_and_says_what_it_left_out() -> Non
     updates: list[Update] = []
     figures = benchmark(updates.append, work=Workload.tiny())
     assert json.loads(json.dumps(figures, allow_nan=False)) == figures
-    assert {"case", "growth", "run_memory", "training_voxels_a_second", "help_seconds"} <= set(figures)
+    assert {
+        "case",
+        "ct",
+        "texture",
+        "runner",
+        "growth",
+        "run_memory",
+        "training_voxels_a_second",
+        "help_seconds",
+    } <= set(figures)
     left_out = " ".join(figures["left_out"])
     for key, name in (("forward_vs_rtk", "RTK"), ("backward_vs_rtk", "RTK"), ("workers", "two workers")):
         assert (key in figures) != (name in left_out)

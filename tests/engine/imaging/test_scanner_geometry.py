@@ -42,7 +42,7 @@ BLOCK = slab((40, 60, 40), MATERIALS["pmma"], voxel_mm=2)
 
 
 def test_every_preset_is_checked_by_hand():
-    assert set(resources.catalogue("systems")) == set(BY_HAND)
+    assert set(resources.catalogue("systems")) == {*BY_HAND, "breast-ct"}  # That one in test_ct.py.
 
 
 @pytest.mark.parametrize(("name", "tilt_deg"), [*((name, 0) for name in BY_HAND), ("hologic-dimensions", 4.2)])

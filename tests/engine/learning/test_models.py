@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.errors import DeepVctError, InputError
-from deepvct.engine.learning import patches, unet
+from deepvct.engine.learning import patches, training
 from deepvct.engine.learning.background import less_background
 from deepvct.engine.learning.examples import Example, Lesson
 from deepvct.engine.learning.losses import loss_of
@@ -94,7 +94,7 @@ def test_the_position_prior_learns_places_and_never_looks_at_the_image():
 
 @pytest.mark.parametrize("options", [{}, {"network": "paper", "optimiser": "adam", "steps": 4}])
 def test_training_resumes_from_a_checkpoint_to_the_same_weights(tmp_path, monkeypatch, options):
-    monkeypatch.setattr(unet, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
     spec, path, steps = UNet(**SMALL | options), tmp_path / "checkpoint", []
     whole = fit_model(spec, lesson(save=lambda tensors: len(tensors["history"]) == 2 and write_tensors(path, tensors)))
     resumed = fit_model(spec, lesson(lambda update: steps.append(update.done), checkpoint=read_tensors(path)))

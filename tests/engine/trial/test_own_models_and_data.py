@@ -227,4 +227,4 @@ def test_a_table_of_cases_that_could_leak_or_lose_one_is_refused(tmp_path, text,
         np.save(tmp_path / f"{name}.npy", np.ones((2, 2, 2)))
     (tmp_path / "cases.csv").write_text(text)
     with pytest.raises(engine.InputError, match=message):
-        find_subjects(tiny({"cohort.files": {"folder": str(tmp_path)}}).cohort, 0)
+        find_subjects(tiny({"cohort.files": {"folder": str(tmp_path)}}))

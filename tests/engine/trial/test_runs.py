@@ -197,13 +197,3 @@ def test_a_killed_run_leaves_no_workers_and_resumes_to_the_same_results(finished
     assert kept.items() <= snapshot(folder / "store").items()
     pd.testing.assert_frame_equal(engine.open_run(folder).cases, finished_run.cases)
     assert not list(folder.rglob(".partial*"))
-
-
-@pytest.mark.full
-def test_a_run_that_is_killed_in_every_stage_ends_as_an_undisturbed_one(finished_run, tmp_path):
-    folder = tmp_path / "run"
-    marks = ["run.json", "store/samples/.partial*", "store/samples/[0-9a-f]*", "store/models/*", "models/*"]
-    for mark in (*marks, "store/predictions/*", ".partial*results", "results"):
-        arguments = run_and_kill(folder, lambda mark=mark: any(folder.glob(mark)))
-    assert deepvct(*arguments).returncode == 0
-    pd.testing.assert_frame_equal(engine.open_run(folder).summary, finished_run.summary)

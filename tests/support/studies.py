@@ -1,0 +1,95 @@
+"""Each study at a size that runs in seconds."""
+
+import functools
+
+import numpy as np
+
+from deepvct import engine
+
+_BREAST = {"phantom.voxel_mm": 0.8, "phantom.compartments": 100, "physics.photons": 20_000}
+_FLAT = _BREAST | {"phantom.outline": {"thickness_mm": 30, "depth_mm": 55}}
+_FEW_VIEWS = {"path": {"views": 5}, "detector": {"binning": 3}}
+_SMALL = {
+    "risk-map": _FLAT
+    | {
+        "cohort": {"train": 4, "validation": 1, "test": 3},
+        "task.pixel_mm": 1,
+        "phantom.masses": {"count": 2, "shape": "ellipsoidal", "placement": "middle", "density_ratio": 1.6},
+        "system": {"preset": "ngt", "detector": {"binning": 6}},
+        "models.unet": {"kind": "segmenter", "steps": 150, "patch": 48, "width": 8, "class_weights": [1, 1, 2, 2]},
+    },
+    "lesion-roi": _FLAT
+    | {
+        "cohort": {"train": 3, "validation": 1, "test": 2},
+        "task": {"kind": "lesion-roi", "side": 32, "resized": 32},
+        "phantom.masses": {"count": 4, "radius_mm": 1.5, "largest_radius_mm": 3, "density_ratio": 1.5, "apart_mm": 9},
+        "system": {"preset": "siemens-inspiration", **_FEW_VIEWS},
+        "reconstruction.pixel_mm": 0.3,
+        "models": {
+            "unet": {"kind": "segmenter", "steps": 120, "width": 8, "loss": "cross-entropy+dice", "averaged": 0.1}
+        },
+    },
+    "lesion-ct": _BREAST
+    | {
+        "cohort.test": 4,
+        "task": {"kind": "lesion-ct", "folds": 4, "repeats": 2, "side_mm": 24},
+        "phantom.voxel_mm": 1,
+        "phantom.outline": {"kind": "pendant", "diameter_mm": 90, "length_mm": 60},
+        "phantom.masses": {
+            "count": 4,
+            "shape": "clinical",
+            "radius_mm": 3,
+            "largest_radius_mm": 5,
+            "malignant_share": 0.5,
+        },
+        "system": {"preset": "breast-ct", "path": {"views": 48}, "detector": {"binning": 4}},
+        "reconstruction": {"pixel_mm": 1, "plane_spacing_mm": 1, "corrected": False},
+        "factors": {},
+        "models": {
+            "wide": {"kind": "rgi"},
+            "cube": {"kind": "rgi", "weight": "cube", "width_mm": 3},
+            "true": {"kind": "true-mask"},
+        },
+    },
+    "acr": {
+        "cohort": {"train": 8, "validation": 2, "test": 3},
+        "physics.photons": 20_000,
+        "factors": {},
+        "models": {
+            "network": {"kind": "classifier", "steps": 25, "width": 4, "batch": 16},
+            "prior": {"kind": "exposure-prior"},
+        },
+    },
+    "detection": _FLAT
+    | {
+        "cohort": {"train": 4, "validation": 1, "test": 4},
+        "task": {"kind": "detection", "side": 24, "planes": 3, "mass_mm": 12},
+        "phantom.masses": {"count": 6, "shape": "ellipsoidal", "radius_mm": 2.5, "density_ratio": 1.2, "apart_mm": 10},
+        "phantom.calcifications": None,
+        "factors.system": {
+            "flat": {"preset": "hologic-2d", "detector": {"binning": 6}},
+            "deep": {"preset": "hologic-dimensions", **_FEW_VIEWS},
+        },
+        "models": {
+            "hotelling": {"kind": "observer", "seeds": 2},
+            "gabor": {"kind": "observer", "channels": "gabor", "in_3d": False, "seeds": 1},
+            "eye": {"kind": "observer", "method": "npwe", "seeds": 2},
+            "network": {"kind": "observer", "method": "network", "steps": 40, "seeds": 1},
+        },
+    },
+}
+STUDIES = tuple(_SMALL)
+
+
+def small(template, changes=None):
+    return engine.load_trial(template, changes=_SMALL[template] | (changes or {}))
+
+
+@functools.cache
+def acr_image(mas):
+    """Raw counts, on 0.07 mm pixels."""
+    from deepvct.engine.phantoms.acr import acr_phantom, draw_pose
+
+    rng = np.random.default_rng(3)
+    settings = engine.load_system("hologic-2d"), rng, engine.Exposure(kvp=28, mas=mas), engine.Physics(photons=50_000)
+    return engine.scan(acr_phantom(draw_pose(3, rng), True), *settings).projections.counts[0]
