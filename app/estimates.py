@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from deepvct.engine import api
-from deepvct.engine.trial.files import SCALES, load_trial
+from deepvct.engine.trial.files import load_trial
 from deepvct.engine.trial.spec import Trial
 
 
@@ -12,5 +12,5 @@ def plan(trial: Trial, workers: int | None, device: str) -> dict[str, Any]:
     return asdict(api.plan(trial, workers, device))
 
 
-def template_seconds(name: str) -> dict[str, float]:
-    return {scale: api.plan(load_trial(name, scale)).seconds for scale in SCALES}
+def template_seconds(name: str, scale: str) -> float:
+    return api.plan(load_trial(name, scale)).seconds

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt, Signal
-from PySide6.QtGui import QPixmap, QShowEvent
+from PySide6.QtGui import QHideEvent, QPixmap, QShowEvent
 from PySide6.QtWidgets import QFrame, QGridLayout, QLabel, QListWidget, QListWidgetItem
 
 from deepvct import resources
@@ -32,7 +32,7 @@ class Card(QFrame):
         self.setProperty("kind", "card")
         self.setFixedWidth(_PICTURE.width() + 26)
         trial = load_trial(name)
-        self._seconds: Mapping[str, float] = {}
+        self._name, self._helper = name, helper
         picture = QLabel(
             alignment=Qt.AlignmentFlag.AlignCenter, scaledContents=True, pixmap=QPixmap(path.with_suffix(".png"))
         )
@@ -40,20 +40,26 @@ class Card(QFrame):
         self.scale = combo(
             SCALES, self._show_time, "demo: a first look. desk: a result worth reading. paper: the study's size.", 5
         )
-        self.time = label("estimating…", "quiet")
+        self.time = label("", "quiet")
         self.design = button("Design", lambda: self.chosen.emit(name, self.scale.currentText(), False))
         self.run = button("Run", lambda: self.chosen.emit(name, self.scale.currentText(), True), "primary")
         parts = (picture, label(trial.name, "heading"), label(trial.question, wrap=True), None)
         self.setLayout(column(*parts, row(self.scale, self.time, None, self.design, self.run), margin=12))
-        helper.ask(f"time of {name}", "app.estimates.template_seconds", name, on_result=self._estimated, urgency=-1)
 
-    def _estimated(self, seconds: Mapping[str, float]) -> None:
-        self._seconds = seconds
-        self._show_time()
+    def showEvent(self, event: QShowEvent) -> None:
+        if not self.time.text().startswith("about"):
+            self._show_time()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._helper.drop(f"time of {self._name}")
 
     def _show_time(self) -> None:
-        if self._seconds:
-            self.time.setText(f"about {duration(self._seconds[self.scale.currentText()])}")
+        def show(seconds: float) -> None:
+            self.time.setText(f"about {duration(seconds)}")
+
+        self.time.setText("estimating…")
+        asked = ("app.estimates.template_seconds", self._name, self.scale.currentText())
+        self._helper.ask(f"time of {self._name}", *asked, on_result=show, urgency=-1)
 
 
 class StartScreen(Screen):

@@ -10,7 +10,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.exchange.projections import Geometry, read_stack
-from deepvct.engine.exchange.study_export import export_study
+from deepvct.engine.exchange.study_export import export_study, lesion_rows, write_lesions
 from deepvct.engine.formats.files import read_json, require_empty, write_json
 from deepvct.engine.formats.images import content_hash, read_image
 from deepvct.engine.formats.layers import read_layer
@@ -53,6 +53,7 @@ class _Item:
     scan: tuple[Projections, Geometry, Mapping[str, Any]] | None = None
     """With its exposure."""
     is_synthetic: bool = True
+    lesions: Sequence[Mapping[str, Any]] = ()
 
 
 def export(
@@ -105,12 +106,15 @@ def export(
     voxels = math.prod(Sample(run.store.sample(rows["sample"].iloc[0])).image.grid.shape)
     require_room(0, len(rows) * (5 * voxels + again * _REGENERATED_BYTES / (1 if resolution == "full" else 4)), out)
     progress, chosen = Progress(listener, "Exporting", len(rows)), choose_device(device if again else "cpu")
+    lesions: dict[str, list[dict[str, Any]]] = {name: [] for name in folders}
     for _, held in rows.groupby("case", sort=False):
         for name, item in _items(run, held, subjects, resolution, is_images, chosen):
             _write(item, format, out / folders[name])
+            lesions[name] += lesion_rows(item.name, item.lesions)
             progress.advance()
     for name, held in rows.groupby("arm", sort=False):
         write_table(out / folders[name] / "cases.csv", held.drop(columns=["error", "sample", "file"], errors="ignore"))
+        write_lesions(out / folders[name], lesions[name])
         if format == "nnunet":
             _describe_dataset(out / folders[name], held)
     failed = run.cohort.dropna(subset="error")["case"].unique().tolist()
@@ -151,6 +155,7 @@ def _items(
     for row in rows.itertuples():
         sample, scan = Sample(run.store.sample(row.sample)), None
         layers = {name: read_layer(sample.path, name) for name in _FOLDERS}
+        lesions = sample.facts.get("lesions", ())
         if subjects:
             arm = next(visits)
             phantom, made, stages = arm.phantom, arm.scan(), arm.stages
@@ -159,6 +164,7 @@ def _items(
                 whole = dict.fromkeys(("slab_mm", "planes", "pixels", "scored_spacing_mm"))
                 spec = spec.model_copy(update=whole | {"pixel_mm": arm.system.detector.pixel_mm})
                 layers = make_sample(phantom, made.projections, height_mm, spec, device, stages)
+                lesions = [each.facts_on(layers["image"].grid) for each in phantom.lesions]
             views = made.projections.views
             images = Projections(device.get(made.projections.counts), device.get(made.projections.flat), views)
             scan = (images, Geometry(arm.system, views, phantom.grid, sample.world, spec), asdict(made.exposure))
@@ -167,10 +173,8 @@ def _items(
         }
         group = (row.group, digest(trial.seed, trial.phantom, trial.cohort.files, row.group))
         view = sample.facts["phantom"].get("view", "CC")
-        yield (
-            row.arm,
-            _Item(row.case, digest(row.sample, resolution), group, view, sample.world, layers, scan, not is_images),
-        )
+        key = digest(row.sample, resolution)
+        yield row.arm, _Item(row.case, key, group, view, sample.world, layers, scan, not is_images, lesions)
 
 
 def _simulated(folder: Path) -> _Item:

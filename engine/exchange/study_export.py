@@ -1,5 +1,6 @@
 """A study's samples, in files that other programs read and that a cohort of files takes back."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def export_study(
         raise InputError(f"A {run.trial.task.kind} run exports the samples that its models saw. Choose nifti or tiff.")
     study, progress = study_of(run.trial.task), Progress(listener, "Exporting", len(rows))
     for arm, held in rows.groupby("arm", sort=False):
-        folder, table = out / run.trial.arm_folders()[arm], []
+        folder, table, lesions = out / run.trial.arm_folders()[arm], [], []
         for row in held.drop(columns=["error", "file"], errors="ignore").to_dict("records"):
             sample, names = Layers.open(run.store.sample(row.pop("sample"))), [row["case"]]
             if study.remake and "file" not in sample.facts:
@@ -48,6 +49,24 @@ def export_study(
                 for name, part in zip(names, parts, strict=True):
                     write_volume(folder / study.export[layer] / f"{name}{_ENDINGS[format]}", part)
             table += [row | {"case": name} for name in names]
+            lesions += lesion_rows(row["case"], sample.facts.get("lesions", ()))
             progress.advance()
         write_table(folder / "cases.csv", pd.DataFrame(table))
+        write_lesions(folder, lesions)
     return {"folder": str(out), "format": format, "cases": rows["case"].nunique(), "arms": rows["arm"].nunique()}
+
+
+def lesion_rows(case: str, lesions: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each simulated lesion, with the indices from 0 of its centre in the exported image."""
+    about = ("kind", "shape", "radius_mm")
+    return [
+        {"case": case, **{name: each[name] for name in about}}
+        | dict(zip(("plane", "row", "column"), each["index"], strict=True))
+        for each in lesions
+        if "index" in each
+    ]
+
+
+def write_lesions(folder: Path, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        write_table(folder / "lesions.csv", pd.DataFrame(rows))

@@ -39,7 +39,10 @@ def make_sample(spec: LesionCt, visit: "Visit") -> Layers:
     images = np.concatenate([each.data.clip(-2000, 30_000).round() for each in visit.reconstruct(made, grids)])
     truth = np.concatenate([lesion_share([mass], grid) > 0.5 for mass, grid in zip(masses, grids, strict=True)])
     stack = Grid.from_corner(images.shape, spacing, (0, 0, 0))
-    lesions = [each.facts() | {"is_malignant": each.shape in ("malignant", "spiculated")} for each in masses]
+    lesions = [
+        each.facts_on(grids[k], k * shape[0]) | {"is_malignant": each.shape in ("malignant", "spiculated")}
+        for k, each in enumerate(masses)
+    ]
     layers = {"image": Volume(images.astype(np.int16), stack), "truth": Volume(truth.view(np.uint8), stack)}
     return Layers(layers, {"measures": measures_of(made), "lesions": lesions, "has_scale": True})
 

@@ -47,7 +47,8 @@ def make_sample(spec: LesionRoi, visit: "Visit") -> Layers:
     made, wanted = visit.scan(), (spec.planes, spec.resized, spec.resized)
     images = np.concatenate([_as_bytes(resized(each.data, wanted)) for each in visit.reconstruct(made, grids)])
     truth = np.concatenate([resized(lesion_share(masses, grid), wanted) > 0.5 for grid in grids])
-    facts = {"measures": measures_of(made), "lesions": [each.facts() for each in masses], "planes": spec.planes}
+    lesions = [mass.facts_on(grids[k].divided(wanted), k * spec.planes) for k, mass in enumerate(masses)]
+    facts = {"measures": measures_of(made), "lesions": lesions, "planes": spec.planes}
     facts["stratum"] = (visit.drawn.get("texture") or {}).get("density_class")
     return _stacked(images, truth, planes.pixel_mm * spec.side / spec.resized, facts)
 

@@ -50,7 +50,8 @@ def make_sample(spec: RiskMap, visit: "Visit") -> Layers:
     lesions = []
     for each in phantom.lesions:
         centre = views.pixels_of(np.add([each.centre_mm], (system.support_height_mm, 0, 0)))[0, 0]
-        lesions.append(each.facts() | {"shadow_mm": (grid.low_mm[1:] + centre * views.pixel_mm).tolist()})
+        shadow_mm = grid.low_mm[1:] + centre * views.pixel_mm
+        lesions.append(each.facts() | {"shadow_mm": shadow_mm.tolist(), "index": [0, *(centre - 0.5).tolist()]})
     layers = {"image": Volume(device.get(found.values), grid), "truth": Volume(truth, grid)}
     return Layers(layers, {"measures": measures_of(made), "lesions": lesions})
 
@@ -234,12 +235,13 @@ def views(spec: RiskMap, sample: Layers, prediction: Layers) -> list[View]:
     image, truth = sample["image"], sample["truth"]
     low, high = np.percentile(image.data[truth.data > 0] if truth.data.any() else image.data, [18, 99.9])
     window = (float(1.5 * low - 0.5 * high), float(high))
-    hot = Volume(as_scale(prediction["probability"].data, truth.data > 0), image.grid)
+    chance = prediction["probability"].data.astype(np.float32)
+    hot = Volume(as_scale(chance / (peak := chance.max() or 1), truth.data > 0), image.grid)
     return [
         View("Projection", image, window),
         View("Truth", image, window, truth, CLASSES),
         View("Prediction", image, window, prediction["labels"], CLASSES),
-        View("Hotspots", image, window, hot),
+        View("Hotspots", image, window, hot, notes=[f"1 is a probability of {peak:.2g}"]),
     ]
 
 

@@ -69,7 +69,8 @@ def simulate_case(
         )
         if case.split == "test":
             layers["projections"] = binned_projections(made.projections, device)
-        yield layers, {"phantom": visit.drawn, "measures": measures_of(made)}
+        lesions = [each.facts_on(layers["image"].grid) for each in visit.phantom.lesions]
+        yield layers, {"phantom": visit.drawn, "measures": measures_of(made), "lesions": lesions}
 
 
 def visits_of(

@@ -13,6 +13,7 @@ from deepvct.engine.trial.spec import Trial
 _SEGMENTERS = {"unet": 3.2e-6, "fcn": 6e-5, "deeplabv3": 7e-5, "deeplabv3+": 2.2e-5}
 _CLASSIFIERS = {"small": 5e-8, "vgg16": 3e-5, "resnet50": 1e-5, "mobilenet": 3e-6}
 _FROZEN, _DEEPER = 0.7, 1.6
+_MOST_PIXEL_BYTES = 4500
 
 
 def model_costs(trial: Trial, work: Work, count: Counter[str]) -> tuple[float, float, float]:
@@ -27,7 +28,7 @@ def model_costs(trial: Trial, work: Work, count: Counter[str]) -> tuple[float, f
             memory,
             held / (4 if isinstance(training.spec, Classifier) else 1)
             + 8 * weights
-            + 5e8 * pace * batch_pixels * (steps > 0),
+            + min(5e8 * pace, _MOST_PIXEL_BYTES) * batch_pixels * (steps > 0),
         )
         disk += 2 * weights + tested * work.pixels * (2 if isinstance(training.spec, Segmenter) else 0.01)
     return seconds * trial.cohort.splits, memory, disk * trial.cohort.splits

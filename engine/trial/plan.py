@@ -199,7 +199,9 @@ def _outlines(task: TaskSpec, arm: Arm) -> Iterator[tuple[Grid, np.ndarray]]:
     shapes = {(s.volume_ml, s.compression, s.view, s.voxel_mm, s.outline): s for s in extreme_phantoms(arm.phantom)}
     for spec in shapes.values():
         outline = outline_of(spec)
-        points = outline.draw_points(4000, np.random.default_rng(0)) + np.array([outline.thickness_mm / 2, 0, 0])
+        points = outline.draw_points(400 if arm.system.is_ct else 4000, np.random.default_rng(0)) + np.array(
+            [outline.thickness_mm / 2, 0, 0]
+        )
         yield outline.grid(spec.voxel_mm), points
 
 

@@ -45,15 +45,14 @@ demo:
 desk:
   about: "The lesion-roi trial at desk scale: four models and one split, in under 45 minutes on two cores."
   set:
-    cohort.train: 36
-    cohort.validation: 4
-    cohort.test: 32
-    models.unet.steps: 2500
+    cohort.train: 20
+    cohort.test: 30
+    phantom.masses.count: 8
+    models.unet.steps: 1200
+    models.unet-bce: {kind: segmenter, steps: 1200, averaged: 0.15}
     models.deeplabv3plus-50: {kind: segmenter, network: deeplabv3+, steps: 150, batch: 4, optimiser: adam, loss: cross-entropy+dice}
     models.deeplabv3plus-50-tuned:
       {kind: segmenter, network: deeplabv3+, weights: facebook/detr-resnet-50, steps: 200, batch: 4, optimiser: adam, loss: cross-entropy+dice}
-    models.fcn-50-tuned:
-      {kind: segmenter, network: fcn, weights: facebook/detr-resnet-50, steps: 80, batch: 4, optimiser: adam, loss: cross-entropy+dice}
 paper:
   about: |
     The lesion-roi trial with the study's 13 models and five splits: Adam at 0.001, batches of 20 and weight averaging.

@@ -49,8 +49,9 @@ def test_a_click_segments_a_lesion_of_a_scan(new_window, study_run):
     click(viewer, "A click segments a lesion")
     grid = viewer._opened.volume.grid
     viewer.link.move(middle := grid.low_mm + grid.size_mm * (1 / 8, 0.5, 0.5))
-    drag(viewer.views[0], viewer.views[0].pixel_at(middle))
-    until(lambda: "irregularity" in viewer.lesion.text())
+    drag(viewer.views[0].glass, viewer.views[0].pixel_at(middle))
+    settle(window)
+    assert "irregularity" in viewer.lesion.text()
     assert (np.abs(pixels(viewer.views[0]) - (213, 94, 0)).max(axis=2) < 45).sum() > 50
 
 
@@ -59,7 +60,7 @@ def test_a_click_places_a_mass_in_the_phantom(window):
     settle(window)
     choose(screen.placing, "places a mass")
     place = screen.link.cursor.copy()
-    drag(screen.views[0], screen.views[0].pixel_at(place))
+    drag(screen.views[0].glass, screen.views[0].pixel_at(place))
     settle(window)
     assert window.document.value("phantom.masses.at_mm") == [pytest.approx(place[::-1], abs=0.6)]
     assert messages() == []

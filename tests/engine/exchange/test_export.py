@@ -5,15 +5,17 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pydicom
 import pytest
 import SimpleITK as sitk
 import tifffile
+from scipy import ndimage
 
 from deepvct import engine
 from deepvct.engine.exchange import export
 from deepvct.engine.formats.volumes import patient_world
-from trials import deepvct
+from trials import BASELINE, deepvct, tiny
 
 NNUNET = ["nnunetv2==2.6.2", "batchgenerators==0.25.1", "nibabel==5.3.2", "acvl-utils==0.2.6"]
 NNUNET += ["blosc2==4.18.0", "msgpack==1.2.4", "ndindex==1.10.1", "numexpr==2.14.2", "py-cpuinfo==9.0.0"]
@@ -216,3 +218,16 @@ def test_nnunets_own_check_passes_the_data_set(plain_run, tmp_path):
     assert (done := check()).returncode == 0, done.stderr
     (dataset / "labelsTr/train-0000.nii.gz").unlink()
     assert check().returncode != 0
+
+
+@pytest.mark.parametrize("resolution", export.RESOLUTIONS)
+def test_one_tissue_exports_no_invented_label_and_a_lesions_indices_are_where_it_shows(resolution, tmp_path):
+    mass = {"shape": "ellipsoidal", "radius_mm": 3, "density_ratio": 2, "at_mm": [[22, -14, 27]]}
+    changes = {"phantom.masses": mass, "phantom.dense_fraction": 0, "system.path.sweep_deg": 45, "models": BASELINE}
+    run = engine.run(tiny(changes | {"cohort": {"train": 1, "validation": 1, "test": 1}}), tmp_path / "run", 1, "cpu")
+    engine.export(run, "nifti", tmp_path / "out", ["test"], resolution=resolution, device="cpu")
+    image, mask = (engine.read_image(tmp_path / "out" / part / "test-0000.nii.gz") for part in ("images", "masks"))
+    index = pd.read_csv(tmp_path / "out" / "lesions.csv").loc[0, ["plane", "row", "column"]].to_numpy(float)
+    smooth = ndimage.gaussian_filter(image.data, 2 / np.array(image.spacing_mm))
+    assert np.abs((np.unravel_index(smooth.argmax(), smooth.shape) - index) * image.spacing_mm).max() < 2.1
+    assert not mask.data.any()

@@ -8,6 +8,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from deepvct import engine
 from deepvct.engine.errors import InputError
+from deepvct.engine.trial.cohort import Case, draw_phantom
 from deepvct.engine.trial.splits import deal
 from studies import STUDIES, small
 from trials import snapshot
@@ -44,6 +45,19 @@ def test_a_risk_maps_scores_are_those_of_its_pixels_inside_the_breast(study_run)
         assert row.dice_dense == pytest.approx(f1_score(truth[inside] == 2, found["labels"].data[0][inside] == 2))
         assert row.prevalence_lesion == pytest.approx((truth[inside] == 3).mean())
     assert value(run, "unet", "auc_lesion") > max(0.9, value(run, "position-prior", "auc_lesion"))
+
+
+@pytest.mark.parametrize("template", ["risk-map", "lesion-roi", "lesion-ct"])
+def test_an_exported_lesions_indices_lie_in_its_truth(template, study_run, tmp_path):
+    engine.export(run := study_run(template), "nifti", tmp_path, ["test-0000"])
+    indices = pd.read_csv(tmp_path / "lesions.csv")[["plane", "row", "column"]].round().astype(int).to_numpy()
+    truth = run.sample("test-0000")["truth"].data
+    assert set(truth[tuple(indices.T)]) == {truth.max()} != {0}
+
+
+def test_twenty_seeds_give_twenty_outlines():
+    trials = [engine.load_trial("risk-map", changes={"seed": seed}) for seed in (*range(19), 2**40)]
+    assert len({draw_phantom(each.phantom, each.seed, Case("test", 0)).outline for each in trials}) == 20
 
 
 def test_with_no_lesions_their_metrics_are_undefined(tmp_path):
