@@ -147,7 +147,9 @@ def _shape(mask: np.ndarray, spacing: np.ndarray, surface: Surface) -> dict[str,
     volume, area, points = mask.sum() * spacing.prod(), surface.areas.sum(), np.argwhere(mask) * spacing
     moments = np.linalg.eigvalsh(np.cov(points.T, bias=True) + np.diag(spacing**2 / 12))
     distance, spread = surface.moments(surface.distances_mm)
-    radius, is_solid = _enclosing_radius(surface.offsets_mm), mask.ndim == 3
+    # The steps of the voxels push the surface's furthest point too far out, and the voxels' centres all lie within.
+    rim, is_solid = np.argwhere(mask & ~ndimage.binary_erosion(mask)) * spacing - points.mean(axis=0), mask.ndim == 3
+    radius = (_enclosing_radius(surface.offsets_mm) + _enclosing_radius(rim)) / 2
     return {
         "irregularity": 2.2 * np.cbrt(volume) / np.sqrt(area) if is_solid else 2 * np.sqrt(np.pi * volume) / area,
         "compactness": min(volume / (np.pi * radius**mask.ndim * (4 / 3 if is_solid else 1)), 1),
@@ -160,10 +162,11 @@ def _shape(mask: np.ndarray, spacing: np.ndarray, surface: Surface) -> dict[str,
 
 def _enclosing_radius(points: np.ndarray) -> float:
     """Of the smallest ball around them, by stepping its centre ever less toward the furthest (Bădoiu and Clarkson)."""
-    centre, squares = points.mean(axis=0), (points**2).sum(axis=1)
-    for step in range(2, 150):
-        centre = centre + (points[(squares - 2 * points @ centre).argmax()] - centre) / (step + 1)
-    return float(np.linalg.norm(points - centre, axis=1).max())
+    centre, squares, least = np.zeros(points.shape[1]), (points**2).sum(axis=1), np.inf
+    for step in range(8, 200):
+        furthest = points[(squares - 2 * points @ centre).argmax()] - centre
+        centre, least = centre + furthest / step, min(least, float(np.linalg.norm(furthest)))
+    return least
 
 
 def _margin(image: np.ndarray, spacing: np.ndarray, surface: Surface, contrast: float) -> dict[str, float]:

@@ -44,9 +44,8 @@ demo:
 desk:
   about: "The detection trial at desk scale: a result worth reading, in under 45 minutes on two cores."
   set:
-    cohort.train: 40
-    cohort.validation: 2
-    cohort.test: 40
+    cohort.train: 30
+    cohort.test: 32
     models:
       mass-hotelling: {kind: observer, lesion: mass}
       mass-hotelling-2d: {kind: observer, lesion: mass, in_3d: false}

@@ -50,10 +50,10 @@ demo:
 desk:
   about: "The risk-map trial at desk scale: a result worth reading, in well under 45 minutes on two cores."
   set:
-    cohort.train: 480
-    cohort.validation: 40
-    cohort.test: 60
-    models.unet.steps: 5000
+    cohort.train: 300
+    cohort.validation: 24
+    cohort.test: 40
+    models.unet.steps: 3000
 paper:
   about: |
     The risk-map trial at the study's sizes: up to 250 epochs of 168 images in batches of 22.

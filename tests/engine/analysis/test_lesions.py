@@ -73,7 +73,8 @@ def test_features_of_shape_do_not_depend_on_the_voxels():
         "margin_distance_variation",
     ):
         assert first[name] == pytest.approx(second[name], rel=0.05), name
-    assert [first["compactness"], second["compactness"]] == pytest.approx([5 * 6 / 7**2] * 2, rel=0.05)
+    # A mask places the radius to about a quarter of its coarsest voxel.
+    assert [first["compactness"], second["compactness"]] == pytest.approx([5 * 6 / 7**2] * 2, rel=3 * 0.2 / 7)
     assert (len(first), first["axes_ratio"]) == (23, pytest.approx(5 / 7, rel=0.03))
 
 

@@ -23,7 +23,7 @@ def test_the_plan_says_how_much_of_a_large_breast_is_cut_off():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"system": "hologic-2d"}, "hold no depth"),
+        ({"system": "hologic-2d"}, "holds no depth"),
         (
             {"factors.system.support_height_mm": [25, 500], "system.source_height_mm": 520},
             "support_height_mm=500.*inside",
