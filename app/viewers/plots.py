@@ -80,6 +80,7 @@ class Plot(pg.PlotWidget):
             # With no range in which to use a prefix, 0.8 is never shown as 800.
             axis.setLabel(escape(title), siPrefixEnableRanges=(), color=colours.quiet)
         self._legend.setLabelTextColor(colours.text)
+        self._legend.setBrush(self.backgroundBrush())
         for _, name in self._legend.items:
             name.setText(name.text)
 

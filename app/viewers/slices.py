@@ -17,6 +17,7 @@ from PySide6.QtGui import (
     QWheelEvent,
 )
 from PySide6.QtWidgets import QWidget
+from scipy import ndimage
 
 from deepvct.app.viewers.canvas import Canvas, place
 from deepvct.app.viewers.link import Link, Picture
@@ -27,7 +28,7 @@ CONTROLS = (
     "Ctrl + wheel: zoom. Middle drag: pan. Double click: fit."
 )
 _MARGIN = 20
-_OUTLINE_PIXELS = 2
+_OUTLINE_PIXELS, _OUTLINES_ACROSS = 2, 250
 
 
 @dataclass(frozen=True)
@@ -150,14 +151,10 @@ class SliceView(Canvas):
 
 def _outlines(labels: np.ndarray) -> np.ndarray:
     fine = labels.repeat(_OUTLINE_PIXELS, axis=0).repeat(_OUTLINE_PIXELS, axis=1)
-    around = np.pad(fine, 1)
-    same = (
-        (around[:-2, 1:-1] == fine)
-        & (around[2:, 1:-1] == fine)
-        & (around[1:-1, :-2] == fine)
-        & (around[1:-1, 2:] == fine)
-    )
-    return np.where(same, 0, fine)
+    # A line that is thinner than a pixel of the screen would drop out in places.
+    side = 1 + 2 * max(1, round(min(fine.shape) / _OUTLINES_ACROSS))
+    least, most = (each(fine, side, mode="constant") for each in (ndimage.minimum_filter, ndimage.maximum_filter))
+    return np.where(least == most, 0, fine)
 
 
 class _Glass(QWidget):

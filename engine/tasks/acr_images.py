@@ -86,6 +86,8 @@ def read_scores(path: str | Path) -> dict[str, list[float]]:
         if (name := stem_of(written.removeprefix("'").replace("\\", "/").rpartition("/")[2])) in scores:
             raise InputError(f"{row.place}: '{name}' stands twice. Keep one row for each image.")
         scores[name] = scores_in(row)
+    if not scores:
+        raise InputError(f"{path} has a header but no scores. Add a row for each image.")
     return scores
 
 
