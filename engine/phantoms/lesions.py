@@ -78,7 +78,10 @@ def _mass(group: Masses, index: int, rng: np.random.Generator) -> tuple[Mass, di
 
 
 def _ladder(group: Lesions) -> tuple[Material, tuple[Tissue, ...]]:
-    """What fills a lesion, and its mixtures with gland. Those of calcium are closer together where there is little."""
+    """What fills a lesion, and its mixtures with gland. Those of calcium are closer together where there is little.
+
+    Its edge in fat attenuates like dense tissue but is none, so those mixtures have labels of the lesion's own.
+    """
     gland, shares = MATERIALS["gland"], np.arange(1, _RUNGS + 1) / _RUNGS
     if isinstance(group, Calcifications):
         name, material, shares = "calcification", MATERIALS[group.material], shares**2
@@ -86,7 +89,8 @@ def _ladder(group: Lesions) -> tuple[Material, tuple[Tissue, ...]]:
         name, material = "mass", gland.at_density(group.density_ratio * gland.density_g_cm3)
     else:
         return gland, ()
-    blends = (mix([(material, share), (gland, 1 - share)]) for share in shares.tolist())
+    blends = [each.material for each in mixtures() if each.role == "dense"]
+    blends += [mix([(material, share), (gland, 1 - share)]) for share in shares.tolist()]
     return material, tuple(Tissue(name, blend, "lesion") for blend in blends)
 
 
@@ -100,7 +104,7 @@ def _insert(
     own = Grid.from_corner(last - first, grid.spacing_mm, grid.low_mm + first * grid.spacing_mm)
     shares, before = shape.shares(own.moved(-centre)), phantom.labels[box].copy()
     per_mm = np.array([tissue.material.attenuation(_KEV)[0] for tissue in phantom.tissues])
-    blended = [phantom.tissues.index(each) for each in mixtures()]
+    blended = [phantom.tissues.index(each) for each in mixtures() if not rungs or each.role != "dense"]
     ladder = np.array([*blended, *range(len(per_mm) - rungs, len(per_mm))])
     held = before[touched := shares * weight > 0]
     full, fat = (each.attenuation(_KEV)[0] for each in (material, MATERIALS["adipose"]))
