@@ -124,8 +124,10 @@ def _values(rows: pd.DataFrame, metric: str, counts: np.ndarray | None) -> np.nd
 
 def _pairs(sides: Sequence[Side], models: pd.DataFrame, levels: Levels) -> Iterator[tuple[Side, Side]]:
     families: dict[tuple[Any, ...], list[Side]] = {}
+    # Models that look for different things are no rivals.
+    targets = dict(models.reindex(columns=["model", "target"]).dropna().to_numpy())
     for arm, model in sides:
-        families.setdefault((arm,), []).append((arm, model))
+        families.setdefault(((arm, targets.get(model)),), []).append((arm, model))
     for arm, model in sides:
         for factor in levels[arm]:
             others = (level for key, level in levels[arm].items() if key != factor)

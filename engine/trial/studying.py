@@ -180,6 +180,7 @@ def publish_models(trial: Trial, jobs: Sequence[Job], store: Store, folder: Path
         yield {
             "model": training.model,
             "kind": training.spec.kind,
+            "target": getattr(training.spec, "lesion", None),
             "arm": training.arm,
             "seed": training.seed,
             "split": job.split,

@@ -152,6 +152,15 @@ def test_an_observers_auc_and_d_prime_are_those_of_its_scores_and_of_the_imrmc_f
     )
 
 
+def test_observers_of_masses_and_of_clusters_are_not_compared(tmp_path):
+    lesions = {"a": "mass", "b": "calcifications", "c": "mass"}
+    changes = {"models": {name: {"kind": "observer", "lesion": each, "seeds": 1} for name, each in lesions.items()}}
+    changes |= {"phantom.calcifications": {"count": 2}, "cohort": {"train": 1, "validation": 1, "test": 2}}
+    changes |= {"factors": {}, "system": {"preset": "hologic-2d", "detector": {"binning": 6}}}
+    compared = engine.run(small("detection", changes), tmp_path, 1, "cpu").compare()
+    assert compared[["model", "other_model"]].to_numpy().tolist() == [["a", "c"]]
+
+
 def detection_aucs(folder, changes):
     flat = {"preset": "hologic-2d", "detector": {"binning": 2}}
     shared = {
