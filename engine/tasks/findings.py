@@ -94,7 +94,7 @@ class Findings:
     cases: Rows
     """`Tested.row`s. Unless there are ``units``, each metric in them is averaged over groups and compared in pairs."""
     units: Rows = ()
-    """For metrics of a whole cohort: a row of jackknife pseudovalues for each arm, model, seed and group."""
+    """A row for each arm, model, seed and group: of its cases pooled, or of a whole cohort's jackknife pseudovalues."""
     summary: Rows = ()
     """More rows for the summary, which bring their own intervals."""
     listings: Sequence[Listing] = ()

@@ -129,6 +129,14 @@ def _tumours(test: Tested) -> Iterator[dict[str, Any]]:
             yield test.row(sample, tumour=number, radius_mm=lesion["radius_mm"], **_scores(counts))
 
 
+def _groups(test: Tested) -> Iterator[dict[str, Any]]:
+    """A patient's files are pooled, as a phantom's slices are."""
+    counts: dict[str, list[list[int]]] = {}
+    for sample, prediction in test.cases:
+        counts.setdefault(sample.facts["group"], []).extend(prediction.facts["counts"])
+    return ({"group": group, **test.identity, **_scores(np.array(held))} for group, held in counts.items())
+
+
 def _by_radius(tumours: "pd.DataFrame") -> "pd.DataFrame":
     import pandas as pd
 
@@ -176,6 +184,7 @@ def conclude(spec: LesionRoi, tests: Sequence[Tested], seed: int) -> Findings:
     import pandas as pd
 
     rows = [t.row(sample, **_scores(np.array(found.facts["counts"]))) for t in tests for sample, found in t.cases]
+    groups = [row for test in tests for row in _groups(test)]
     tumours = pd.DataFrame([row for test in tests for row in _tumours(test)])
     by_radius, several = _by_radius(tumours), tumours["arm"].nunique() > 1
     about = (
@@ -184,7 +193,7 @@ def conclude(spec: LesionRoi, tests: Sequence[Tested], seed: int) -> Findings:
     )
     listings = [
         Listing("radius", "By tumour radius", "Means over phantoms of each tumour's own score.", by_radius),
-        Listing("wilcoxon", "Wilcoxon tests", about, _wilcoxon(pd.DataFrame(rows))),
+        Listing("wilcoxon", "Wilcoxon tests", about, _wilcoxon(pd.DataFrame(groups))),
         Listing("tumours", "Each tumour", "", tumours, is_shown=False),
     ]
     curves = {
@@ -195,11 +204,12 @@ def conclude(spec: LesionRoi, tests: Sequence[Tested], seed: int) -> Findings:
         f"Around each simulated tumour, and off its centre, {spec.side} × {spec.side} × {spec.planes} voxels were "
         f"reconstructed, scaled to 8 bits and cut into slices of {spec.resized} × {spec.resized} pixels. A pixel's "
         "truth is whether tumour fills most of its voxel. The models see one slice at a time, empty ones too, and "
-        "call a pixel from a probability of a half. A phantom's scores pool the pixels of its slices that hold "
-        "tumour, so large tumours weigh more; its empty slices are scored apart."
+        "call a pixel from a probability of a half. A phantom's or patient's scores pool the pixels of its slices that "
+        "hold tumour, so large tumours weigh more; its empty slices are scored apart."
     )
     chart = Chart("F1 by tumour radius", "Radius, mm", "F1", curves)
-    return Findings(rows, listings=listings, charts=[chart] * bool(curves), methods=[methods])
+    units = groups if len(groups) < len(rows) else []
+    return Findings(rows, units, listings=listings, charts=[chart] * bool(curves), methods=[methods])
 
 
 def views(spec: LesionRoi, sample: Layers, prediction: Layers) -> list[View]:

@@ -37,7 +37,7 @@ def write_findings(
     about = cohort.drop(columns=[name for name in cohort if name in cases and name not in ("case", "arm")])
     tables = {"cohort": cohort, "models": models, "cases": cases.merge(about, on=["case", "arm"], how="left")}
     if found.units:
-        firsts = cohort.drop(columns="split").drop_duplicates(["group", "arm"])
+        firsts = cohort[cohort["error"].isna()].drop(columns="split").drop_duplicates(["group", "arm"])
         tables["units"] = pd.DataFrame(found.units).merge(firsts, on=["group", "arm"], how="left")
     units = tables.get("units", tables["cases"])
     metrics = [metric for metric in study.metrics if metric.name in units]

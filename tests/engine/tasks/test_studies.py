@@ -85,13 +85,19 @@ def test_exported_slices_are_a_cohort_that_phantoms_may_join_and_missing_weights
             path.unlink()
     table.to_csv(tmp_path / "own" / "cases.csv", index=False)
     quick = {"kind": "segmenter", "steps": 2, "width": 2}
-    models = {"both": quick, "own": quick | {"learns_from": "files"}}
+    models = {"both": quick, "own": quick | {"learns_from": "files", "class_weights": [1, 50], "steps": 20}}
     models["tuned"] = quick | {"network": "fcn", "weights": str(tmp_path / "nowhere")}
     files = {"of": "images", "folder": str(tmp_path / "own"), "grown": 1}
     run = engine.run(small("lesion-roi", {"cohort.files": files, "models": models}), tmp_path / "run", 1, "cpu")
     assert run.models["state"].tolist() == ["tested", "tested", "not run"]
     assert "was not run" in (run.folder / "report.html").read_text(encoding="utf-8")
     assert (run.cases["file"].notna().all(), run.summary["n"].max()) == (True, 2)
+    pooled = []
+    for _, held in run.cases.query("model == 'own'").groupby("group"):
+        truth = np.concatenate([run.sample(case)["truth"].data for case in held["case"]])
+        called = np.concatenate([run.predicted(case, "own")["labels"].data for case in held["case"]])
+        pooled.append(f1_score(truth[holds := truth.any(axis=(1, 2))].ravel(), called[holds].ravel()))
+    assert 0 < value(run, "own", "f1") == pytest.approx(np.mean(pooled))
     cards = [(run.folder / "models" / name / "model.json").read_text() for name in ("both", "own")]
     assert ['"simulated_cases": 1' in card for card in cards] == [True, False]
 
