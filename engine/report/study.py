@@ -72,7 +72,7 @@ def views_figure(views: Sequence[View]) -> Figure:
             )
         elif labels is not None:
             image = axes.imshow((np.ma.masked_equal(labels, 0) - 1) / 254, cmap="viridis", vmin=0, vmax=1, **placing)
-            figure.colorbar(image, ax=axes, shrink=0.6)
+            figure.colorbar(image, ax=axes, shrink=0.6, ticks=[0, 0.5, 1])
         axes.set_title(plain(view.title), fontsize="medium")
         axes.set(xticks=[], yticks=[])
         if view.notes and (view is views[0] or view.notes != views[0].notes):
