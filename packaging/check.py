@@ -23,12 +23,14 @@ def main() -> None:
     environment.prepare(["app", "cluster", "onnx", "test", *["gpu"] * environment.has_nvidia_driver()])
     python = [str(environment.PYTHON), "-P", "-m"]
     screen = _VIRTUAL_SCREEN if sys.platform == "linux" else []
+    # The window's jobs lower their own priority, and would starve beside tests that did not.
+    humble = ["nice", "-n", "19"] * bool(shutil.which("nice"))
     steps = {
         "Style": [*python, "ruff", "check", "."],
         "Format": [*python, "ruff", "format", "--check", "."],
         "Types": [*python, "mypy"],
         "Import rules": [str(environment.PYTHON.with_name("lint-imports"))],
-        "Engine": [*python, "pytest", "-p", "no:pytest-qt", *full],
+        "Engine": [*humble, *python, "pytest", "-p", "no:pytest-qt", *full],
         # torch and Mesa's OpenGL cannot share a process, so the window's tests have their own.
         "Window": [*screen, *python, "pytest", "tests/app", *full],
     }

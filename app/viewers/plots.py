@@ -80,7 +80,9 @@ class Plot(pg.PlotWidget):
             # With no range in which to use a prefix, 0.8 is never shown as 800.
             axis.setLabel(escape(title), siPrefixEnableRanges=(), color=colours.quiet)
         self._legend.setLabelTextColor(colours.text)
-        self._legend.setBrush(self.backgroundBrush())
+        veil = self.backgroundBrush().color()
+        veil.setAlphaF(0.6)
+        self._legend.setBrush(veil)
         for _, name in self._legend.items:
             name.setText(name.text)
 

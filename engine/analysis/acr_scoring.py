@@ -15,7 +15,8 @@ _SEGMENTS, _GLANCE_MM = 3, 0.564
 """A fibre's parts; and the radius of the 1 mm² over which the eye averages a mass."""
 _SHARPEST_MM = 0.15
 """The standard deviation of the eye's blur, on the phantom."""
-_CAUTION = (0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.003)
+_CAUTION = (0.05, 0.02, 0.01, 0.003, 0.001)
+"""Bolder thresholds err on about one image in a hundred, which is too seldom for a validation set to show."""
 
 
 class Rules(NamedTuple):
@@ -97,9 +98,9 @@ def verdicts(chances: np.ndarray, rules: Rules) -> np.ndarray:
 
 
 def search_rules(chances: np.ndarray, scores: np.ndarray) -> Rules:
-    """From the study's thresholds toward caution: for each rule, one step past the first that errs on no image."""
+    """Toward caution: for each rule, one step past the first that errs on no image."""
     passes, found = margin(scores) >= 0, []
-    ladders = ([(each, each) for each in _CAUTION], [Rules().strict, *((1 - each, 1 - each) for each in _CAUTION[1:])])
+    ladders = ([(each, each) for each in _CAUTION], [(1 - each, 1 - each) for each in _CAUTION])
     for ladder, verdict in zip(ladders, (False, True), strict=True):
         errs = [(((margin(scored(chances, rule)) >= 0) == verdict) & (passes != verdict)).any() for rule in ladder]
         found.append(ladder[min(errs.index(False) + 1 if False in errs else len(ladder), len(ladder) - 1)])

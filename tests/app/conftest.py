@@ -2,7 +2,7 @@ import pytest
 
 from deepvct.app import memory
 from deepvct.app.main import make_application
-from driving import close, until
+from driving import activate, close
 from trials import TINY
 
 
@@ -28,9 +28,7 @@ def new_window(qtbot):
         made.append(window := Window())
         window.setGeometry(0, 0, 1366, 700)
         window.show()
-        qtbot.waitExposed(window)
-        window.activateWindow()
-        until(window.isActiveWindow)
+        activate(window)
         return window
 
     yield make

@@ -9,7 +9,7 @@ from PySide6.QtTest import QTest
 from deepvct.app.files.acr import AcrDesk
 from deepvct.app.files.viewer import ImageViewer
 from deepvct.app.window import SCREENS
-from driving import choose, click, drag, go, messages, pixels, settle, until
+from driving import activate, choose, click, drag, go, messages, pixels, settle, until
 from studies import STUDIES, acr_image
 from trials import deepvct
 
@@ -79,8 +79,7 @@ def test_a_reader_scores_the_queue_by_keyboard(new_window, study_run, tmp_path):
     window.open_path(tmp_path / "out")
     until(lambda: window.findChild(AcrDesk))
     desk = window.findChild(AcrDesk)
-    desk.activateWindow()
-    until(desk.isActiveWindow)
+    activate(desk)
     assert desk.table.rowCount() == 2
     QTest.keyClicks(desk, "1111501110011100")
     QTest.keyClick(desk, Qt.Key.Key_Return)

@@ -9,6 +9,13 @@ from PySide6.QtWidgets import QAbstractButton, QApplication, QFileDialog, QMenu,
 LEFT = Qt.MouseButton.LeftButton
 
 
+def activate(window):
+    """With no window manager, a window takes the keys only once it is on the screen."""
+    assert QTest.qWaitForWindowExposed(window, 60_000)
+    window.activateWindow()
+    until(window.isActiveWindow)
+
+
 def until(condition, seconds=180):
     """Unlike QTest's waits, an event loop lets the helpers' threads run."""
     loop, ticks, held = QEventLoop(), QTimer(interval=20), []

@@ -26,9 +26,15 @@ def test_the_filter_decides_only_where_the_middle_rule_agrees(chances):
 
 
 def test_the_search_moves_past_thresholds_that_pass_a_failing_image():
-    scores, chances = np.zeros((1, 16)), np.full((1, 16, 4), 0.85)
+    scores, chances = np.zeros((1, 16)), np.full((1, 16, 4), 0.985)
     assert rules.verdicts(chances, rules.Rules()).tolist() == ["pass"]
     assert rules.verdicts(chances, rules.search_rules(chances, scores)).tolist() == ["needs-reader"]
+
+
+def test_validation_images_that_are_all_clear_do_not_make_the_rules_bold():
+    found = rules.search_rules(np.ones((30, 16, 4)), np.ones((30, 16)))
+    doubtful = np.array([0.05, 0.95]).reshape(2, 1, 1) * np.ones((16, 4))
+    assert rules.verdicts(doubtful, found).tolist() == ["needs-reader"] * 2
 
 
 def test_no_error_in_100_bounds_the_rate_as_the_closed_form_does():
