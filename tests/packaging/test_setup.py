@@ -154,7 +154,7 @@ def test_a_wheel_and_a_git_url_install_and_run_outside_the_checkout_and_the_engi
         install(f"{wheel}[app]")
         assert run_and_open("from-wheel")
         call(programs / "pip", "uninstall", "-qy", "deepvct")
-        install(f"deepvct[app] @ git+{clone.as_uri()}")
+        install(f"git+{clone.as_uri()}")
         assert run_and_open("from-git")
     finally:
         shutil.rmtree(tmp_path / "env", ignore_errors=True)

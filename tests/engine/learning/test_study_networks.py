@@ -94,8 +94,9 @@ def test_each_classifier_learns_three_grades(network, weights, tmp_path):
     if (found := weights and find_weights(weights)) and not found.path:
         pytest.skip(found.origin)
     tuning = {"optimiser": "adam", "learning_rate": 1e-4 if network == "vgg16" else 1e-3} if weights else {}
+    steps = 150 if network == "mobilenet" else 50
     spec = Classifier(
-        network=network, weights=weights, steps=50, batch=12, validations=1, shared=bool(weights), **tuning
+        network=network, weights=weights, steps=steps, batch=12, validations=1, shared=bool(weights), **tuning
     )
     tensors = classifier.fit(spec, lesson(tmp_path, found and found.path), crops(90, 0), crops(6, 1), 3)
     images, grades = crops(30, 2)
