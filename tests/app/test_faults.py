@@ -2,6 +2,7 @@ import sys
 
 import numpy as np
 import psutil
+import pytest
 import SimpleITK as sitk
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
@@ -67,6 +68,7 @@ def test_a_wrong_file_is_a_message_and_loses_nothing(window, tmp_path, monkeypat
     assert window.document.text == before
 
 
+@pytest.mark.full
 def test_a_dropped_phantom_gets_its_materials_and_is_imaged(window, tmp_path):
     labels = np.full((20, 60, 40), 3, np.uint8)
     labels[5:15, 20:40, 10:20] = 9

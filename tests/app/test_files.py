@@ -47,6 +47,7 @@ def test_a_dicom_folder_opens_unmirrored_with_its_sides_named(new_window, tmp_pa
     assert not any(word in viewer.facts.text() for word in PLANTED)
 
 
+@pytest.mark.full
 def test_a_run_is_exported_given_a_model_and_compared(new_window, plain_run, tmp_path):
     run, window = shutil.copytree(plain_run.folder, tmp_path / "run"), new_window()
     window.open_path(run)

@@ -63,6 +63,7 @@ def test_beads_come_into_focus_at_their_places_in_the_files_world(tmp_path, stor
         assert abs(miss[2]) < 1
 
 
+@pytest.mark.full
 def test_fdas_phantom_is_imaged_and_overlays_its_reconstruction(tmp_path, shared_data):
     phantom = shared_data / "victre" / "pcl_1.mhd"
     options = ["--labels", "victre", "--system", "hologic-dimensions", "--kvp", "30", "--mas", "60", "--json"]

@@ -125,6 +125,7 @@ def test_the_selection_is_that_of_scikit_learn(seed):
     assert sorted(select(values, truth, GROUPS, 7)) == np.flatnonzero(theirs.support_).tolist()
 
 
+@pytest.mark.full
 def test_shuffled_labels_give_chance_unless_the_selection_sees_every_fold():
     rng, aucs = np.random.default_rng(0), []
     values = rng.normal(size=(88, 23)) + rng.normal(size=(88, 1)) + TRUTH[:, None] / 2

@@ -112,6 +112,7 @@ def test_a_loss_that_turns_nan_stops_the_training():
         fit_model(UNet(**SMALL), broken)
 
 
+@pytest.mark.full
 def test_weighting_false_negatives_raises_recall():
     def recall(fn_weight):
         spec = UNet(**SMALL | {"steps": 200}, loss="focal-tversky", fn_weight=fn_weight, fp_weight=1 - fn_weight)

@@ -142,6 +142,7 @@ def test_a_failed_case_is_named_and_loses_no_other(finished_run, copy, monkeypat
     assert "test-0003 failed" in (copy / "report.html").read_text()
 
 
+@pytest.mark.full
 def test_no_dense_tissue_runs_and_is_shown_as_undefined(tmp_path):
     (tmp_path / "t.yaml").write_text(TINY)
     changes = ["phantom.dense_fraction=0", "cohort={train: 1, validation: 1, test: 1}"]
@@ -188,6 +189,7 @@ def run_and_kill(folder, is_time):
     return arguments
 
 
+@pytest.mark.full
 def test_a_killed_run_leaves_no_workers_and_resumes_to_the_same_results(finished_run, tmp_path):
     folder = tmp_path / "run"
     arguments = run_and_kill(folder, lambda: len(list(folder.glob("store/samples/[0-9a-f]*.zarr"))) >= 3)
