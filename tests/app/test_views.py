@@ -11,7 +11,7 @@ from deepvct.app.viewers.scene import Scene
 from deepvct.app.viewers.slices import FROM_NIPPLE, FROM_SIDE, FROM_TUBE, SliceView
 from deepvct.app.viewers.volumes import VolumeView
 from deepvct.engine.volume import Grid, Volume
-from driving import drag, pixels, until
+from driving import activate, drag, pixels, until
 
 GRID = Grid.from_corner((30, 80, 50), (2, 1, 1.5), (0, -40, 0))
 WHITE = np.array([21, -9.5, 24.75])
@@ -38,7 +38,7 @@ def shown(qtbot, view):
     qtbot.addWidget(view)
     view.resize(500, 400)
     view.show()
-    qtbot.waitExposed(view)
+    activate(view)
     until(lambda: True)
     return view
 
