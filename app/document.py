@@ -14,6 +14,7 @@ from deepvct.app.subject import PhantomFile
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.documents import MAX_BYTES, dump_yaml, editable, parse_yaml, read_document
 from deepvct.engine.formats.files import read_text, write_text
+from deepvct.engine.formats.ledger import make_way
 from deepvct.engine.imaging.geometry import source_positions
 from deepvct.engine.imaging.spec import Positions
 from deepvct.engine.phantoms.spec import PhantomSpec
@@ -59,6 +60,7 @@ class Document(QObject):
 
     def load(self, text: str, path: Path | None, is_saved: bool = True) -> None:
         self.path, self._saved_text = path, text if is_saved else ""
+        self._text_on_disk = read_text(path, MAX_BYTES) if path and path.is_file() else ""
         self.trial = Trial()
         self.history.clear()
         self._set_text(text)
@@ -81,7 +83,10 @@ class Document(QObject):
             self.set("system", self._effective["system"])
             if "system" in self.trial.factors:
                 self.set("factors.system", self._effective["factors"]["system"])
+        if path.absolute() == self.path and path.is_file() and read_text(path, MAX_BYTES) != self._text_on_disk:
+            make_way(path.parent, path.name)  # Another program has changed it since it was opened.
         write_text(path, self.text)
+        self._text_on_disk = self.text
         self.path, self._saved_text = path.absolute(), self.text
         memory.remember(path)
         self._set_text(self.text)

@@ -21,9 +21,7 @@ from deepvct.app.subject import PhantomFile
 from deepvct.app.theme import THEME
 from deepvct.app.widgets import label
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.documents import MAX_BYTES
-from deepvct.engine.formats.files import read_text
-from deepvct.engine.trial.files import template_text
+from deepvct.engine.trial.files import template_text, trial_text
 from deepvct.engine.trial.folder import Run
 
 SCREENS = ("Start", "Phantom", "Acquisition", "Trial", "Jobs", "Review")
@@ -205,7 +203,7 @@ class Window(QMainWindow):
         """Its trial opens too, unless that would cost unsaved changes."""
         memory.remember(run.folder)
         if not self.document.is_modified and self.document.trial != run.trial:
-            self.document.load(read_text(run.folder / "trial.yaml", MAX_BYTES), None)
+            self.document.load(trial_text(run.trial), None)
         if run.has_results:
             self.go("Review").open(run.folder)
         else:

@@ -7,6 +7,7 @@ from typing import Any
 
 from deepvct.engine.errors import DeepVctError, InputError
 from deepvct.engine.formats.files import discard
+from deepvct.engine.formats.ledger import publishing
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.trial.claim import check_folder, claimed, is_done
@@ -86,7 +87,8 @@ def run(
         crew = Cluster(scheduler, folder.absolute()) if scheduler else planned.workers
         failures = run_stages(trial, inputs, folder, crew, device if scheduler else chosen.kind, listener)
         progress = Progress(listener, "Writing the report", 1)
-        write_report(Run(folder), planned.remarks)
+        with publishing(folder) as staging:
+            write_report(Run(folder), staging / "report.html", planned.remarks)
         progress.advance()
         if failures:
             raise FailedCases(

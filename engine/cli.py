@@ -111,9 +111,11 @@ def results(
     as_json: Json = False,
 ) -> None:
     """Compare a run's models and arms in pairs, or split a metric by a parameter of the cohort."""
-    from deepvct.engine.trial.folder import Run
+    from deepvct.engine.trial.folder import EDITED, Run
 
     run = Run(folder)
+    if run.has_results and run.is_edited:
+        print(EDITED, file=sys.stderr)
     console.show_results(run, run.metric(metric).name, by, detect, as_json)
 
 
@@ -167,6 +169,10 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Check the physics and the statistics. Exits with 1 if a check fails."""
+    from deepvct.engine.formats.files import require_new
+
+    if page is not None:
+        require_new(page)
     from deepvct.engine.kernels.device import choose_device
     from deepvct.engine.trial.runner import compile_once
     from deepvct.engine.validation import suite

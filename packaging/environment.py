@@ -113,6 +113,8 @@ def _install(extras: set[str]) -> None:
         say("The last set-up was interrupted. Starting it again; what it downloaded is kept.")
     say(f"[1/3] Setting up {VENV}. The first time downloads about 3 GB, and takes a few minutes.")
     is_usable = not (interrupted or moved) and _succeeds([PYTHON, "-m", "pip", "--version"], quiet=True)
+    if not is_usable and _is_somebody_elses():
+        sys.exit(f"{VENV} was not made by DeepVCT and has no pip, so it was left as it is. Move it, and start again.")
     if not is_usable and not _succeeds([sys.executable, "-m", "venv", "--clear", VENV]):
         remedy = install_command(["python3-venv"])
         sys.exit(f"Python could not make a virtual environment. On Debian or Ubuntu: {remedy}")
@@ -141,6 +143,12 @@ def _install(extras: set[str]) -> None:
     ):
         sys.exit(f"The kernels did not compile, as it says above. Remove {VENV} and try again.")
     _READY.write_text(json.dumps({"fingerprint": _fingerprint(), "extras": sorted(extras), "root": str(ROOT)}))
+
+
+def _is_somebody_elses() -> bool:
+    """Whether the environment holds packages, but no sign that it was set up here."""
+    packages = (path.name.partition("-")[0] for path in VENV.glob("**/site-packages/*.dist-info"))
+    return not (_READY.exists() or _INSTALLING.exists()) and bool(set(packages) - {"pip", "setuptools"})
 
 
 def _succeeds(command: list[str | Path], quiet: bool = False) -> bool:

@@ -133,7 +133,7 @@ class AcquisitionScreen(Screen):
         if problem := problems_at(self._document, "system"):
             raise InputError(f"The system is not valid, so it was not saved. {problem}")
         if path := dialogs.file_to_save(self, "Save the system", "my-system.yaml"):
-            save_system(self._document.trial.system, path)
+            save_system(self._document.trial.system, path, overwrite=True)  # The dialog has asked.
 
     def _refresh(self) -> None:
         if not self.isVisible():

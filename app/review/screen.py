@@ -14,6 +14,7 @@ from deepvct.app.review.labelling import LabellingReview
 from deepvct.app.review.reading import Results, stamp_of
 from deepvct.app.review.study import StudyReview
 from deepvct.app.widgets import Export, Screen, button, column, holder, label, row, show_text
+from deepvct.engine.trial.folder import EDITED
 
 
 class ReviewScreen(Screen):
@@ -80,10 +81,12 @@ class ReviewScreen(Screen):
         if self.results is None:
             return
         run = self.results.run
-        if (run.folder / "results").is_dir() and stamp_of(run.folder) != self.results.stamp:
+        if run.has_results and stamp_of(run.folder) != self.results.stamp:
             self.open(run.folder)
         failed = self.results.cases.dropna(subset="error")["case"].nunique()
         remarks = [f"{failed} test cases failed, and are left out of the results; the report says why."] * bool(failed)
+        if run.is_edited:
+            remarks.append(EDITED)
         if self._document.trial != run.trial:
             remarks.append("Out of date: the trial being edited differs from the one that gave these results.")
         show_text(self.page.warning, " ".join([*remarks, *self.results.findings.get("warnings", ())]))

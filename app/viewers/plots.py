@@ -14,6 +14,7 @@ from PySide6.QtGui import QColor
 from deepvct.app.theme import THEME
 from deepvct.app.widgets import save_picture
 from deepvct.engine.analysis.counts import PROBABILITIES, level_at
+from deepvct.engine.formats.ledger import free_name
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.report.review import Curve
 from deepvct.engine.tasks.findings import Chart
@@ -64,7 +65,9 @@ class Plot(pg.PlotWidget):
 
     def export(self, path: Path) -> None:
         save_picture(self, path)
-        write_table(path.with_name(f"{path.name}.csv"), self.table)
+        # The dialog asked only about the picture, so a table that stands beside it is left alone.
+        table = path.with_name(f"{path.name}.csv")
+        write_table(free_name(table) if table.exists() else table, self.table)
 
     def set_titles(self, x_title: str, y_title: str) -> None:
         self._titles = (x_title, y_title)

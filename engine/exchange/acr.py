@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from deepvct.engine.formats.bundles import read_bundle, write_bundle
 from deepvct.engine.formats.files import read_json, require_empty, write_json
 from deepvct.engine.formats.images import in_order, is_image, read_image, stem_of
 from deepvct.engine.formats.layers import Layers
+from deepvct.engine.formats.ledger import publishing
 from deepvct.engine.formats.pages import write_html
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.kernels.device import choose_device
@@ -123,6 +124,11 @@ def with_reader(row: dict[str, Any], scores: list[float] | None) -> dict[str, An
 
 def write_results(out: Path, found: dict[str, Any]) -> dict[str, Any]:
     """Returns what acr.json then holds."""
+    with publishing(out) as staging:
+        return _write_results(staging, read_bundle(out / "pictures.npz"), found)
+
+
+def _write_results(out: Path, pictures: Mapping[str, Layers], found: dict[str, Any]) -> dict[str, Any]:
     from deepvct.engine.report.study import views_figure
 
     rows, names = found["images"], [target.name for target in layout().targets]
@@ -132,7 +138,7 @@ def write_results(out: Path, found: dict[str, Any]) -> dict[str, Any]:
     write_table(out / "scores.csv", table)
     if read := {Path(row["file"]).name: row["scores"] for row in rows if row["scored_by"] == "reader"}:
         write_scores(out / "readers.csv", read)
-    held = list(read_bundle(out / "pictures.npz").items())
+    held = list(pictures.items())
     first = sorted(held, key=lambda pair: rows[int(pair[0])]["verdict"] == "pass")[:_MOST_PICTURES]
 
     def figures() -> Iterator[Any]:

@@ -1,6 +1,8 @@
 """Writing so that a kill or a full disk never leaves half a file under the real name."""
 
 import json
+import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -15,19 +17,25 @@ PARTIAL = ".partial-"
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Give a path beside ``target`` to write a file or folder at, and rename it when the block ends well."""
+    """Give a path beside ``target`` to write a file or folder at, and rename it when the block ends well.
+
+    A folder that already stands at ``target`` is never replaced. Where two workers store one result, the first stays.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{target.name}")
-    old = partial.with_name(f"{partial.name}-old")
     try:
         yield partial
-        if target.is_dir():
-            # It leaves whole, so that a kill cannot leave a part of it under its name.
-            target.replace(old)
-        partial.replace(target)
+        if not (target.is_dir() and partial.is_dir()):
+            partial.replace(target)
     finally:
-        remove(old)
         remove(partial)
+
+
+def remove_partials(folder: Path) -> None:
+    """Remove what a killed process left unfinished in a folder."""
+    for path in folder.glob(f"{PARTIAL}*"):
+        if re.match(r"(scratch-)?[0-9a-f]{8}(-|$)", path.name.removeprefix(PARTIAL)):
+            remove(path)
 
 
 def remove(path: Path) -> None:
@@ -91,5 +99,5 @@ def require_empty(folder: Path, but: tuple[str, ...] = ()) -> None:
 
 
 def require_new(path: Path) -> None:
-    if path.exists():
+    if os.path.lexists(path):
         raise InputError(f"{path} already exists, and was left as it is. Choose another name.")

@@ -41,7 +41,7 @@ _EXPOSURES = {
 }
 
 
-def write_report(run: Run, remarks: Sequence[str] = ()) -> None:
+def write_report(run: Run, path: Path, remarks: Sequence[str] = ()) -> None:
     metrics, ranking = summary_metrics(run), run.metric()
     failed = run.cohort.dropna(subset="error").drop_duplicates("case")
     warnings = [*remarks, *(f"{row.case} failed, and is left out. {row.error}" for row in failed.itertuples())]
@@ -58,7 +58,7 @@ def write_report(run: Run, remarks: Sequence[str] = ()) -> None:
             [("Where the models err" + f": {a}" * several, _arm_figures(run, a)) for a in _arms(run)],
         )
     write_html(
-        run.folder / "report.html",
+        path,
         Path(__file__).with_name("report.html.j2"),
         trial=run.trial,
         record=run.record,

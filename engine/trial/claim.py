@@ -11,9 +11,10 @@ from filelock import FileLock, Timeout
 
 import deepvct
 from deepvct.engine.errors import InputError, explain
-from deepvct.engine.formats.files import PARTIAL, remove, require_empty, write_json, write_text
+from deepvct.engine.formats.files import contents, remove, remove_partials, require_empty, write_json, write_text
+from deepvct.engine.formats.ledger import files_under, make_way, move_files, publishing, written_files
 from deepvct.engine.trial.files import trial_text
-from deepvct.engine.trial.folder import Run, is_run, process_mark, update_record
+from deepvct.engine.trial.folder import SUMMARY, TRIAL_AS_RUN, Run, is_run, process_mark, update_record
 from deepvct.engine.trial.spec import Trial
 from deepvct.engine.trial.store import LEARNING_VERSION, SIMULATION_VERSION
 
@@ -34,8 +35,8 @@ def is_done(trial: Trial, inputs: str, folder: Path) -> bool:
     if not is_run(folder):
         return False
     run = Run(folder)
-    is_whole = run.state == "finished" and run.has_results and (folder / "report.html").is_file()
-    return is_whole and _holds(run, trial, inputs)
+    is_whole = all((folder / name).is_file() for name in (SUMMARY, "report.html", *written_files(folder)))
+    return run.state == "finished" and is_whole and _holds(run, trial, inputs) and not run.is_edited
 
 
 @contextmanager
@@ -79,9 +80,9 @@ def _holds(run: Run, trial: Trial, inputs: str) -> bool:
 
 
 def _begin(trial: Trial, inputs: str, folder: Path, device: str) -> None:
-    for partial in [*folder.glob(f"{PARTIAL}*"), *folder.glob(f"store/*/{PARTIAL}*")]:
-        remove(partial)
-    if (folder / "trial.yaml").exists() and not _holds(Run(folder), trial, inputs):
+    for place in (folder, *contents(folder / "store")):
+        remove_partials(place)
+    if any((folder / name).exists() for name in ("trial.yaml", SUMMARY)) and not _holds(Run(folder), trial, inputs):
         _archive(Run(folder), trial, inputs)
     update_record(
         folder,
@@ -95,13 +96,14 @@ def _begin(trial: Trial, inputs: str, folder: Path, device: str) -> None:
         started=_now(),
         ended=None,
     )
-    write_text(folder / "trial.yaml", trial_text(trial))
+    with publishing(folder) as staging:
+        write_text(staging / "trial.yaml", trial_text(trial))
     if not (folder / "notes.json").exists():
         write_json(folder / "notes.json", {})
 
 
 def _archive(run: Run, trial: Trial, inputs: str) -> None:
-    """The trial moves last, so a move that was cut short is finished into the same place."""
+    """Move the results to the history. The trial is written there last, so a move that was cut short is finished."""
     places = (run.folder / "history" / str(number) for number in count(1))
     place = next(place for place in places if not (place / "trial.yaml").exists())
     place.mkdir(parents=True, exist_ok=True)
@@ -113,12 +115,27 @@ def _archive(run: Run, trial: Trial, inputs: str) -> None:
         same_phantoms = False
     for name in ("run.json", "notes.json"):
         if (run.folder / name).exists():
+            make_way(place, name)
             shutil.copyfile(run.folder / name, place / name)
     if not same_phantoms:
         remove(run.folder / "notes.json")
-    for name in ("results", "report.html", "models", "trial.yaml"):
-        if (run.folder / name).exists():
-            (run.folder / name).replace(place / name)
+    try:
+        text = run.trial_text
+    except InputError:
+        text = ""
+    move_files(run.folder, _result_files(run), place)
+    write_text(place / "trial.yaml", text)
+    if (path := run.folder / "trial.yaml").is_file() and path.read_bytes() == (place / "trial.yaml").read_bytes():
+        path.unlink()
+
+
+def _result_files(run: Run) -> list[str]:
+    """The summary comes first and the trial last. Where no ledger says which files are ours, all are kept together."""
+    names = [name for name in written_files(run.folder) if name != "trial.yaml"]
+    if run.has_results and SUMMARY not in names:
+        names = [f"{part}/{name}" for part in ("results", "models") for name in files_under(run.folder / part)]
+        names.append("report.html")
+    return sorted(names, key=lambda name: (name != SUMMARY, name == TRIAL_AS_RUN))
 
 
 def _now() -> str:

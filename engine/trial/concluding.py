@@ -8,7 +8,7 @@ import pandas as pd
 
 from deepvct.engine.analysis.intervals import mean_estimate
 from deepvct.engine.formats.bundles import write_bundle
-from deepvct.engine.formats.files import replacing, write_json, write_text
+from deepvct.engine.formats.files import write_json, write_text
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.findings import Findings
@@ -44,24 +44,24 @@ def write_findings(
     tables["summary"] = _summary(trial, units[units["error"].isna()], metrics, found)
     tables["comparisons"] = compare_headlines(units, models, trial.arm_levels(), metrics)
     listings = [each for each in found.listings if len(each.rows)]
-    with replacing(folder / "results") as partial:
-        for name, table in (tables | {each.name: each.rows for each in listings}).items():
-            write_table(partial / f"{name}.csv", table)
-        for name, text in found.files.items():
-            write_text(partial / name, text)
-        absent = models[models["state"] == "not run"].drop_duplicates("model").itertuples()
-        texts: dict[str, Any] = {"answer": found.answer, "methods": found.methods}
-        texts["warnings"] = [*found.warnings, *(f"'{row.model}' was not run: {row.pretrained}." for row in absent)]
-        texts["listings"] = [[each.name, each.title, each.about] for each in listings if each.is_shown]
-        texts["sheets"] = [[each.title, each.about] for each in found.sheets]
-        views = (
-            (f"{k}-{place}", view.as_layers())
-            for k, each in enumerate(found.sheets)
-            for place, view in enumerate(each.views)
-        )
-        if found.sheets:
-            write_bundle(partial / "sheets.npz", views)
-        write_json(partial / "findings.json", texts | {"charts": [each.plain() for each in found.charts]})
+    results = folder / "results"
+    for name, table in (tables | {each.name: each.rows for each in listings}).items():
+        write_table(results / f"{name}.csv", table)
+    for name, text in found.files.items():
+        write_text(results / name, text)
+    absent = models[models["state"] == "not run"].drop_duplicates("model").itertuples()
+    texts: dict[str, Any] = {"answer": found.answer, "methods": found.methods}
+    texts["warnings"] = [*found.warnings, *(f"'{row.model}' was not run: {row.pretrained}." for row in absent)]
+    texts["listings"] = [[each.name, each.title, each.about] for each in listings if each.is_shown]
+    texts["sheets"] = [[each.title, each.about] for each in found.sheets]
+    views = (
+        (f"{k}-{place}", view.as_layers())
+        for k, each in enumerate(found.sheets)
+        for place, view in enumerate(each.views)
+    )
+    if found.sheets:
+        write_bundle(results / "sheets.npz", views)
+    write_json(results / "findings.json", texts | {"charts": [each.plain() for each in found.charts]})
 
 
 def _summary(trial: Trial, units: pd.DataFrame, metrics: Sequence[Metric], found: Findings) -> pd.DataFrame:

@@ -128,6 +128,8 @@ def trial_text(trial: Trial) -> str:
     return dump_yaml({key: data[key] for key in (*first, *data)})
 
 
-def save_system(system: System, path: str | Path) -> None:
-    """Write a system file, which names the system."""
+def save_system(system: System, path: str | Path, overwrite: bool = False) -> None:
+    """Write a system file, which names the system. A file that exists is refused, unless ``overwrite`` is set."""
+    if not overwrite:
+        require_new(Path(path))
     write_text(Path(path), dump_yaml(system.model_dump(mode="json", exclude={"name"})))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from deepvct.engine.formats.files import PARTIAL, read_json, remove, replacing, write_json
+from deepvct.engine.formats.files import PARTIAL, read_json, remove, write_json
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.learning.examples import Lesson, Predictor
 from deepvct.engine.learning.models import Model, fit_model, read_card, read_tensors, write_tensors
@@ -115,18 +115,17 @@ def _fit_alone(
         trainer.clear()
 
 
-def publish(trial: Trial, fits: Mapping[Training, Fit], folder: Path) -> dict[Training, Fit]:
-    """Copy the models that were trained here to ``folder``, under their names."""
-    published = dict(fits)
+def publish(trial: Trial, fits: Mapping[Training, Fit], run: Path) -> dict[Training, str]:
+    """Copy the models that were trained here to a run's models/. Returns the folder of each, within the run."""
+    places = {}
     for training, fit in fits.items():
         if fit.folder and isinstance(training.spec, Learner | BestOf):
-            place = folder / training.model
+            place = Path("models", training.model)
             if sum(each.model == training.model for each in fits) > 1:
                 place /= f"{trial.arm_folders()[str(training.arm)]}-seed-{training.seed}".lstrip("-")
-            with replacing(place) as partial:
-                shutil.copytree(fit.folder, partial)
-            published[training] = replace(fit, folder=place)
-    return published
+            shutil.copytree(fit.folder, run / place)
+            places[training] = place.as_posix()
+    return places
 
 
 def _saved(key: str, folder: Path, device: str) -> Fit:

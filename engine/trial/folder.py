@@ -10,13 +10,15 @@ import psutil
 
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.bundles import read_bundle
-from deepvct.engine.formats.files import read_json, write_json
+from deepvct.engine.formats.documents import MAX_BYTES, parse_yaml
+from deepvct.engine.formats.files import read_json, read_text, write_json
 from deepvct.engine.formats.layers import Layers, layer_names, read_layer
 from deepvct.engine.tasks.catalogue import study_of, task_of
 from deepvct.engine.tasks.findings import Chart, Sheet, View
 from deepvct.engine.tasks.task import POOLED, Metric
 from deepvct.engine.trial.cohort import Case
-from deepvct.engine.trial.files import load_trial
+from deepvct.engine.trial.files import load_trial, make_trial
+from deepvct.engine.trial.migration import released_trial_text
 from deepvct.engine.trial.spec import Trial
 from deepvct.engine.trial.store import Store
 from deepvct.engine.volume import Volume
@@ -26,6 +28,10 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 KIND = "DeepVCT run"
+SUMMARY = "results/summary.csv"
+"""It is written last, so it shows that the results are whole."""
+TRIAL_AS_RUN = "results/trial.yaml"
+EDITED = "trial.yaml has been edited since the run. These results are of results/trial.yaml, until you run it again."
 State = Literal["running", "finished", "failed", "cancelled", "interrupted"]
 _NAMES = ("case", "group", "file", "arm", "other_arm", "source_arm", "model", "other_model", "source", "metric")
 _TEXT_COLUMNS = dict.fromkeys((*_NAMES, "error", "sample", "prediction", "folder"), "str")
@@ -52,11 +58,33 @@ class Run:
 
     @property
     def has_results(self) -> bool:
-        return (self.folder / "results").is_dir()
+        return (self.folder / SUMMARY).is_file()
+
+    @functools.cached_property
+    def trial_text(self) -> str:
+        """The text of `trial`."""
+        if (self.folder / TRIAL_AS_RUN).is_file():
+            return read_text(self.folder / TRIAL_AS_RUN, MAX_BYTES)
+        return (
+            released_trial_text(self.folder) if self.has_results else read_text(self.folder / "trial.yaml", MAX_BYTES)
+        )
 
     @functools.cached_property
     def trial(self) -> Trial:
-        return load_trial(self.folder / "trial.yaml")
+        """The trial that gave the results, even if trial.yaml has been edited since."""
+        source = str(self.folder / "trial.yaml")
+        if not isinstance(data := parse_yaml(self.trial_text, source), dict):
+            raise InputError(f"{source} holds no trial. Restore it from a copy, or run the trial again.")
+        return make_trial(data, self.folder, source)
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether trial.yaml now asks for something else than what gave the results."""
+        path = self.folder / "trial.yaml"
+        try:
+            return read_text(path, MAX_BYTES) != self.trial_text and load_trial(path) != self.trial
+        except InputError:
+            return True
 
     @functools.cached_property
     def summary(self) -> "pd.DataFrame":

@@ -9,7 +9,6 @@ import pandas as pd
 
 from deepvct.engine.analysis.counts import LEVELS, level_at
 from deepvct.engine.analysis.intervals import mean_estimate, pooled_auc_estimate
-from deepvct.engine.formats.files import replacing
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.tasks.catalogue import labelling_of
 from deepvct.engine.tasks.density import densities
@@ -30,10 +29,11 @@ def write_results(
     cohort: pd.DataFrame,
     errors: Mapping[Case, str],
     fits: Mapping[Training, Fit],
+    model_folders: Mapping[Training, str],
     scored: Sequence[Scored],
 ) -> None:
     """A failed case keeps its rows, with its error."""
-    models = _models_table(fits, folder.parent)
+    models = _models_table(fits, model_folders)
     names = [(each.case.name, each.arm, each.training.model, each.training.seed) for each in scored]
     failed = {(case.name, *rest): None for _, *rest in names for case in errors if case.split == "test"}
     counts = np.array([each.counts for each in scored])
@@ -49,11 +49,10 @@ def write_results(
         "comparisons": compare_headlines(cases, models, trial.arm_levels(), labelling_of(trial.task).metrics),
         "errors": pd.DataFrame(places, columns=[*_IDENTITY, "by", "from_mm", "voxels", "fp", "fn"]),
     }
-    with replacing(folder) as partial:
-        for name, table in tables.items():
-            write_table(partial / f"{name}.csv", table)
-        padded = np.concatenate([counts[:, 0], np.zeros((len(failed), 2, LEVELS), counts.dtype)])
-        np.savez_compressed(partial / "counts.npz", counts=padded)
+    for name, table in tables.items():
+        write_table(folder / f"{name}.csv", table)
+    padded = np.concatenate([counts[:, 0], np.zeros((len(failed), 2, LEVELS), counts.dtype)])
+    np.savez_compressed(folder / "counts.npz", counts=padded)
 
 
 def _scores(
@@ -72,7 +71,7 @@ def _scores(
     return table.assign(**values, threshold=thresholds, prediction=[each.key for each in scored])
 
 
-def _models_table(fits: Mapping[Training, Fit], run: Path) -> pd.DataFrame:
+def _models_table(fits: Mapping[Training, Fit], folders: Mapping[Training, str]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "model": training.model,
@@ -85,7 +84,7 @@ def _models_table(fits: Mapping[Training, Fit], run: Path) -> pd.DataFrame:
             "output": fit.output,
             "threshold": fit.threshold,
             "validation_dice": fit.validation_dice,
-            "folder": fit.folder.relative_to(run).as_posix() if fit.folder and training.arm is not None else None,
+            "folder": folders.get(training),
         }
         for training, fit in fits.items()
     )

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deepvct.engine.errors import DeepVctError
+from deepvct.engine.formats.files import write_text
 from deepvct.engine.formats.layers import read_facts
+from deepvct.engine.formats.ledger import publishing
 from deepvct.engine.kernels.device import Device, choose_device
 from deepvct.engine.kernels.warmup import compile_kernels, is_compiled
 from deepvct.engine.progress import Listener, Progress
 from deepvct.engine.trial.case import store_case
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.concluding import write_findings
+from deepvct.engine.trial.files import trial_text
 from deepvct.engine.trial.fitting import SampleKeys, fit_models, publish
+from deepvct.engine.trial.folder import SUMMARY, TRIAL_AS_RUN
 from deepvct.engine.trial.inputs import Inputs
 from deepvct.engine.trial.pool import Workers, run_tasks
 from deepvct.engine.trial.results import cohort_table, write_results
@@ -44,17 +48,18 @@ def run_stages(
     usable = {name: {case: key for case, key in held.items() if case not in errors} for name, held in keys.items()}
     facts = ((name, case, key, read_facts(store.sample(key))) for name in usable for case, key in usable[name].items())
     cohort = cohort_table(trial, facts, errors)
-    if trial.task.IS_STUDY:
-        jobs = make_jobs(trial, usable, inputs, store)
-        run_jobs(trial.task, jobs, store, workers, device, listener)
-        progress = Progress(listener, "Scoring", 1)
-        write_findings(trial, folder, cohort, errors, jobs, store)
-    else:
-        fits = fit_models(trial, usable, inputs.outsiders, store, workers, device, listener)
-        fits = publish(trial, fits, folder / "models")
-        scored = predict_tests(fits, usable, inputs.outsiders, store, listener)
-        progress = Progress(listener, "Scoring", 1)
-        write_results(trial, folder / "results", cohort, errors, fits, scored)
+    with publishing(folder, last=SUMMARY) as staging:
+        if trial.task.IS_STUDY:
+            jobs = make_jobs(trial, usable, inputs, store)
+            run_jobs(trial.task, jobs, store, workers, device, listener)
+            progress = Progress(listener, "Scoring", 1)
+            write_findings(trial, staging, cohort, errors, jobs, store)
+        else:
+            fits = fit_models(trial, usable, inputs.outsiders, store, workers, device, listener)
+            scored = predict_tests(fits, usable, inputs.outsiders, store, listener)
+            progress = Progress(listener, "Scoring", 1)
+            write_results(trial, staging / "results", cohort, errors, fits, publish(trial, fits, staging), scored)
+        write_text(staging / TRIAL_AS_RUN, trial_text(trial))
     progress.advance()
     return [Failure(case.name, error) for case, error in errors.items()]
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from deepvct.engine.trial.spec import Arm, Trial
 # Raise one of these whenever a change to the code changes what it makes from the same settings.
 SIMULATION_VERSION = 1
 LEARNING_VERSION = 1
+_STORED_NAME = re.compile(r"[0-9a-f]{24}(\.zarr|\.npz|\.safetensors)?")
 
 
 def digest(*parts: Any) -> str:
@@ -73,7 +75,8 @@ class Store:
     def damaged(self) -> list[Path]:
         """All that no longer reads as it was written. This reads the whole store."""
         kinds = ("samples", "models", "checkpoints", "predictions")
-        return [path for kind in kinds for path in contents(self.folder / kind) if not _is_whole(path)]
+        stored = (path for kind in kinds for path in contents(self.folder / kind) if _STORED_NAME.fullmatch(path.name))
+        return [path for path in stored if not _is_whole(path)]
 
 
 def _is_whole(path: Path) -> bool:

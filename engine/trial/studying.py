@@ -10,7 +10,7 @@ import numpy as np
 
 from deepvct.engine.errors import DeepVctError, InputError
 from deepvct.engine.formats.bundles import read_bundle, write_bundle
-from deepvct.engine.formats.files import remove, replacing
+from deepvct.engine.formats.files import remove
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.learning.examples import Lesson
@@ -173,8 +173,7 @@ def publish_models(trial: Trial, jobs: Sequence[Job], store: Store, folder: Path
             if sum(each.training.model == training.model for each in jobs) > 1:
                 name = f"{trial.arm_folders()[str(training.arm)]}-seed-{training.seed}".lstrip("-")
                 place /= name + f"-split-{job.split}" * (trial.cohort.splits > 1)
-            with replacing(folder / place) as partial:
-                shutil.copytree(store.model(job.key), partial)
+            shutil.copytree(store.model(job.key), folder / place)
             histories = [v for name, v in StudyModel.load(folder / place).tensors.items() if name.endswith("history")]
             loss = float(np.mean([np.nanmin(each[:, 1]) for each in histories])) if histories else np.nan
         yield {

@@ -69,6 +69,13 @@ def test_an_interrupted_install_starts_afresh(checkout):
     assert "compile_kernels" in checkout.commands[-1]
 
 
+def test_an_environment_that_another_tool_made_is_never_cleared(checkout):
+    (package := checkout.VENV / "lib" / "python3.11" / "site-packages" / "mine-1.0.dist-info").mkdir(parents=True)
+    with pytest.raises(SystemExit, match="not made by DeepVCT"):
+        checkout.prepare(["app"])
+    assert package.exists()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
 def test_without_a_display_or_its_libraries_the_launcher_says_what_to_do(checkout):
     launch, env = (

@@ -1,0 +1,17 @@
+"""Reading the runs of DeepVCT 0.1.0, which kept no copy of their trial with their results."""
+
+import html
+import re
+from pathlib import Path
+
+from deepvct.engine.formats.documents import MAX_BYTES
+from deepvct.engine.formats.files import read_text
+
+
+def released_trial_text(folder: Path) -> str:
+    """The trial that gave a run's results. Its report quotes it, whatever has become of trial.yaml since."""
+    report = folder / "report.html"
+    page = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
+    if quoted := re.search(r"<summary>Every setting</summary><pre>(.*?)</pre>", page, re.DOTALL):
+        return html.unescape(quoted[1])
+    return read_text(folder / "trial.yaml", MAX_BYTES)
