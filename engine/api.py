@@ -1,7 +1,9 @@
 """Planning and running a trial: what the window, the command line and scripts all call."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -109,14 +111,30 @@ def add_model(
     """Put one more model on trial in a run, whose earlier results move to its history.
 
     ``path`` is a folder of predictions, a table of densities, an ONNX file, a Python file or a trained model's folder.
+    A path that is already on trial there is scored again, with the settings that it has.
     """
     path, trial = Path(path), Run(folder).trial
     if path.is_dir():
         kind = "trained" if (path / "model.json").is_file() else "predictions"
     else:
         kind = {".onnx": "onnx", ".py": "python"}.get(path.suffix.lower(), "densities")
-    name = name or re.sub(r"[^A-Za-z0-9]+", "-", path.absolute().stem)[:40].strip("-") or kind
-    return run(trial, folder, None, device, listener, {name: {"kind": kind, "path": str(path)}}, allow_code)
+    source = os.path.normpath(path.expanduser().absolute())
+    same = [held for held, spec in trial.models.items() if getattr(spec, "path", None) == source]
+    if name in trial.models and name not in same:
+        raise InputError(f"The run already has another model named '{name}'. Choose another name.")
+    name = name or next(iter(same), None) or _free_name(Path(source), trial.models)
+    settings = trial.models[name].model_dump(mode="json") if name in same else {"kind": kind, "path": source}
+    return run(trial, folder, None, device, listener, {name: settings}, allow_code)
+
+
+def _free_name(path: Path, taken: Iterable[str]) -> str:
+    """A model's name from its file's: with its folder's if that is taken, and then with a number."""
+    own, with_folder = (
+        re.sub(r"[^A-Za-z0-9]+", "-", text)[-40:].strip("-") or "model"
+        for text in (path.stem, f"{path.parent.name}-{path.stem}")
+    )
+    names = chain((own, with_folder), (f"{with_folder}-{number}" for number in count(2)))
+    return next(name for name in names if name.lower() not in {each.lower() for each in taken})
 
 
 def with_models(trial: Trial, models: Mapping[str, Any]) -> Trial:

@@ -97,11 +97,19 @@ def calibration_error(counts: np.ndarray) -> np.ndarray:
     return ratio(np.abs(expected - found).sum(axis=-1), seen.sum(axis=-1))
 
 
-def best_level(counts: np.ndarray) -> int:
-    """The threshold with the highest mean Dice over (cases, 2, `LEVELS`); even odds if no case has a positive."""
+def best_level(counts: np.ndarray, must_separate: bool = False) -> int:
+    """The threshold with the highest mean Dice over (cases, 2, `LEVELS`); even odds if no case has a positive.
+
+    With ``must_separate`` the lowest value that was given stays negative, though calling everything might score better.
+    """
     counts = counts[counts[:, 1].any(axis=1)]
     if not len(counts):
         return level_at(0.5)
     dice = tversky(*confusion(counts)[:3], 0.5, 0.5).mean(axis=0)
+    if must_separate:
+        given = np.flatnonzero(counts.any(axis=(0, 1)))
+        if len(given) == 1:
+            return level_at(0.5)
+        dice[: given[0] + 1] = dice[given[-1] + 1 :] = -1
     best = np.flatnonzero(dice == dice.max())
     return int(best[len(best) // 2])

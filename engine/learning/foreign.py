@@ -3,7 +3,7 @@
 import inspect
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +11,31 @@ import numpy as np
 
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.learning.examples import Example
+from deepvct.engine.learning.imports import ImportScope
 
 Foreign = Callable[[Example], np.ndarray]
 """Gives one value for each voxel, in the model's own terms."""
 
 
-def load_function(path: Path, name: str) -> Any:
-    """This runs the file."""
-    sys.path.append(str(path.parent))
+def from_file(name: str, path: Path, function: str) -> Foreign:
+    """Run a Python file, and take one function or torch module from it."""
+    scope = ImportScope(path.parent)
     try:
-        names = runpy.run_path(str(path), run_name="deepvct_user_model")
+        with scope.active():
+            names = runpy.run_path(str(path), run_name="deepvct_user_model")
     except Exception as error:
         raise InputError(f"{path} failed as it was loaded: {error!r}. Mend it.") from error
-    if not callable(names.get(name)):
+    if not callable(names.get(function)):
         known = [key for key, value in names.items() if callable(value)]
-        raise InputError(f"{path} has no function or module '{name}'. {suggest(name, known) if known else 'Add one.'}")
-    return names[name]
+        remedy = suggest(function, known) if known else "Add one."
+        raise InputError(f"{path} has no function or module '{function}'. {remedy}")
+    predict = from_object(name, names[function])
+
+    def predict_in_scope(example: Example) -> np.ndarray:
+        with scope.active():
+            return predict(example)
+
+    return predict_in_scope
 
 
 def from_object(name: str, model: Any) -> Foreign:
@@ -66,6 +75,25 @@ def from_onnx(name: str, path: Path) -> Foreign:
     if len(first.shape) == 4:
         return _checked(name, lambda example: np.stack([run(each[None, None]) for each in example.image], axis=-3))
     return _checked(name, lambda example: run(example.image[(None,) * (len(first.shape) - 3)]))
+
+
+def onnx_files(path: Path) -> list[Path]:
+    """An ONNX file, and those beside it that hold its weights."""
+    try:
+        import onnx
+    except ImportError:
+        raise InputError(f"{path} is an ONNX model, which needs: pip install 'deepvct[onnx]'") from None
+
+    def locations(message: Any) -> Iterator[str]:
+        if isinstance(message, onnx.TensorProto):
+            yield from (entry.value for entry in message.external_data if entry.key == "location")
+            return
+        for field, value in message.ListFields():
+            if field.message_type:
+                for inner in [value] if hasattr(value, "ListFields") else value:
+                    yield from locations(inner)
+
+    return [path, *(path.parent / name for name in sorted(set(locations(onnx.load(path, "protobuf", False)))))]
 
 
 def _call_module(module: Any, image: np.ndarray) -> Any:

@@ -82,9 +82,9 @@ def fit_model(spec: ModelSpec, lesson: Lesson, outcomes: Callable[[Predictor], n
     return Model(card, tensors)
 
 
-def best_threshold(counts: np.ndarray) -> tuple[float, float | None]:
+def best_threshold(counts: np.ndarray, must_separate: bool = False) -> tuple[float, float | None]:
     """The probability with the best mean Dice over (cases, 2, levels) histograms, and that Dice."""
-    level = metrics.best_level(counts)
+    level = metrics.best_level(counts, must_separate)
     dice = metrics.overlap_metrics(*metrics.confusion(counts[counts[:, 1].any(axis=1)]))["dice"][:, level]
     return float(metrics.PROBABILITIES[level]), float(dice.mean()) if len(dice) else None
 

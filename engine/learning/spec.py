@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, mod
 from deepvct.engine.spec import Spec, setting
 
 Side = Annotated[int, Field(ge=1, le=1024)]
-Output = Literal["auto", "probability", "log-odds", "score"]
+Output = Literal["auto", "mask", "probability", "log-odds", "score"]
 
 
 class Entry(Spec):
@@ -199,7 +199,7 @@ class Outsider(Entry):
     """Somebody's own model, which labels voxels."""
 
     output: Output = setting(
-        "auto", "What it gives. A score is calibrated on the validation cases; auto takes 0 to 1 as a probability"
+        "auto", "What it gives. auto takes 0 and one other value as a mask, 0 to 1 as a probability, and else a score"
     )
     threshold: float | None = setting(
         None, "Probability to call positive; by default the best on the validation cases, or else 0.5", gt=0, lt=1

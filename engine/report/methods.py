@@ -170,6 +170,8 @@ def _model(spec: Any, row: Any, is_validated: bool) -> str:
     if isinstance(spec, Densities):
         return f"a table of densities, {Path(spec.path).name}, set against each case's {spec.against}"
     if isinstance(spec, Outsider):
+        if row["output"] == "mask":
+            return f"an outside model ({row['kind']}), whose masks were scored as they are"
         calibrated = " and calibrated by a logistic fit on the validation cases" * (row["output"] == "score")
         threshold = "fixed on the validation cases" if is_validated else f"of {row['threshold']:g}"
         read = f"whose output was read as a {row['output']}{calibrated}"

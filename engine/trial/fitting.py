@@ -22,7 +22,7 @@ from deepvct.engine.trial.outsiders import Labeller, Outsiders
 from deepvct.engine.trial.pool import Workers, run_all
 from deepvct.engine.trial.samples import Sample, Samples
 from deepvct.engine.trial.spec import Trial
-from deepvct.engine.trial.store import LEARNING_VERSION, Store, digest
+from deepvct.engine.trial.store import DENSITY_TRAINING_VERSION, LEARNING_VERSION, Store, digest
 
 SampleKeys = Mapping[str, Mapping[Case, str]]
 """For each arm, the key of each case's sample."""
@@ -158,7 +158,9 @@ class _Trainer:
 
     def key(self, training: Training, parent: Fit | None) -> str:
         seeds = (self._trial.seed, training.seed)
-        return digest(LEARNING_VERSION, _learnt(training.spec), *seeds, *self._samples(training), parent and parent.key)
+        return digest(
+            DENSITY_TRAINING_VERSION, _learnt(training.spec), *seeds, *self._samples(training), parent and parent.key
+        )
 
     def fit(self, training: Training, parent: Fit | None) -> Fit:
         trial, store, arm = self._trial, self._store, str(training.arm)

@@ -14,6 +14,7 @@ from deepvct.engine.learning import foreign
 from deepvct.engine.learning.models import best_threshold, read_card
 from deepvct.engine.learning.spec import Densities, Onnx, Outsider, Predictions, Python, Trained, UNet
 from deepvct.engine.learning.threshold import calibrate
+from deepvct.engine.reconstruction.imported import is_mask
 from deepvct.engine.spec import NestedProblems
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.lineage import arms_within, check_start
@@ -25,6 +26,8 @@ Labeller = Callable[[Sample], np.ndarray]
 """Gives a value for each voxel of a sample's image."""
 _VOXELS_A_CASE, _MOST_CASES = 20_000, 12
 _ROUNDING = 1e-4
+_KINDS = ("mask", "probability", "score")
+"""Each is a special case of the next."""
 
 
 class Outsiders:
@@ -55,7 +58,8 @@ class Outsiders:
                 self._check_trained(name, spec)
             if isinstance(spec, Onnx):
                 self._loaded[name] = foreign.from_onnx(name, Path(spec.path))
-            if isinstance(spec, Trained | Onnx | Densities):
+                self.hashes[name] = [content_hash(path) for path in foreign.onnx_files(Path(spec.path))]
+            if isinstance(spec, Trained | Densities):
                 self.hashes[name] = content_hash(Path(spec.path))
 
     def rehearse(self, name: str, arm: str, samples: Mapping[Case, Path]) -> None:
@@ -72,38 +76,42 @@ class Outsiders:
         return self._calibrations[key]
 
     def _calibrate(self, name: str, arm: str, validation: Mapping[Case, Path]) -> dict[str, Any]:
-        spec, raw = self._trial.models[name], self._raw(name, arm)
+        spec, files = self._trial.models[name], self._files.get((name, arm))
         assert isinstance(spec, Outsider)
-        files = self._files.get((name, arm))
         paths = [path for case, path in validation.items() if files is None or case.name in files]
-        rng, values, truths = np.random.default_rng(0), [], []
-        output = "probability" if spec.output == "auto" else spec.output
+        rng, values, truths, kinds = np.random.default_rng(0), [], [], []
         for sample in map(Sample, paths[:_MOST_CASES] if spec.output in ("auto", "score") else []):
-            given, voxels = raw(sample), rng.choice(np.flatnonzero(sample.example.inside), _VOXELS_A_CASE)
+            (given, kind), inside = self._raw(name, arm, sample), sample.example.inside
+            voxels = rng.choice(np.flatnonzero(inside), _VOXELS_A_CASE)
             values.append(given.take(voxels))
             truths.append(sample.labelled[1].take(voxels) > 0.5)
-            output = output if _are_probabilities(given[sample.example.inside]) else "score"
+            kinds.append(kind)
+        output = max(kinds, key=_KINDS.index, default="probability") if spec.output == "auto" else spec.output
         found: dict[str, Any] = {"output": output, "line": [1.0, 0.0]}
+        if output == "mask":
+            return found | {"threshold": spec.threshold or 0.5, "validation_dice": None}
         if output == "score":
             if not paths:
                 raise InputError(f"'{name}' gives scores, which are calibrated on validation cases. Give it some.")
             found["line"] = calibrate(np.array(values), np.array(truths))[1].tolist()
             if found["line"][0] <= 0:
                 raise InputError(f"The scores of '{name}' fall with dense tissue. Return ones that rise with it.")
+        if spec.threshold is not None or not paths:
+            return found | {"threshold": spec.threshold or 0.5, "validation_dice": None}
         label = self.labeller(name, arm, found)
         counts = np.array([sample.score(label(sample))[1][0] for sample in map(Sample, paths)])
-        threshold, dice = best_threshold(counts) if paths and spec.threshold is None else (spec.threshold or 0.5, None)
+        threshold, dice = best_threshold(counts, must_separate=True)
         return found | {"threshold": threshold, "validation_dice": dice}
 
     def labeller(self, name: str, arm: str, calibration: Mapping[str, Any]) -> Labeller:
         """Its values are log-odds."""
-        raw, (slope, intercept) = self._raw(name, arm), calibration["line"]
+        slope, intercept = calibration["line"]
 
         def label(sample: Sample) -> np.ndarray:
-            values = raw(sample)
-            if calibration["output"] != "probability":
+            values, kind = self._raw(name, arm, sample)
+            if calibration["output"] not in ("mask", "probability"):
                 return slope * values + intercept
-            if not _are_probabilities(values[sample.example.inside]):
+            if kind == "score":
                 raise InputError(
                     f"'{name}' gives values outside 0 to 1 for {sample.facts['case']}, so they are no probabilities. "
                     "Set its output to log-odds, or to score."
@@ -112,22 +120,28 @@ class Outsiders:
 
         return label
 
-    def _raw(self, name: str, arm: str) -> Labeller:
-        spec = self._trial.models[name]
-
-        def raw(sample: Sample) -> np.ndarray:
-            if isinstance(spec, Python) and name not in self._loaded:
-                held = foreign.load_function(Path(spec.path), spec.function) if spec.path else self._objects[name]
-                self._loaded[name] = foreign.from_object(name, held)
-            if isinstance(spec, Predictions):
-                values = read_prediction(self._files[name, arm][sample.facts["case"]], sample)
-            else:
-                values = self._loaded[name](sample.example)
-            if np.isnan(values[sample.example.inside]).any():
-                raise InputError(f"'{name}' gives NaN inside the breast of {sample.facts['case']}. Mend its output.")
-            return np.where(sample.example.inside, values, np.float32(0))
-
-        return raw
+    def _raw(self, name: str, arm: str, sample: Sample) -> tuple[np.ndarray, str]:
+        """What a model gives for a sample, and which of `_KINDS` that looks like. A mask is returned as 0 to 1."""
+        spec, inside, case = self._trial.models[name], sample.example.inside, sample.facts["case"]
+        assert isinstance(spec, Outsider)
+        if isinstance(spec, Python) and name not in self._loaded:
+            self._loaded[name] = (
+                foreign.from_file(name, Path(spec.path), spec.function)
+                if spec.path
+                else foreign.from_object(name, self._objects[name])
+            )
+        if isinstance(spec, Predictions):
+            values, gives_mask = read_prediction(self._files[name, arm][case], sample)
+        else:
+            values = self._loaded[name](sample.example)
+            if gives_mask := spec.output not in ("log-odds", "score") and is_mask(values[inside]):
+                values = (values > 0).astype(np.float32)
+        if np.isnan(values[inside]).any():
+            raise InputError(f"'{name}' gives NaN inside the breast of {case}. Mend its output.")
+        if spec.output == "mask" and not gives_mask:
+            raise InputError(f"'{name}' gives more values than 0 and one other for {case}. Set its output to auto.")
+        kind = "mask" if gives_mask else "probability" if _are_probabilities(values[inside]) else "score"
+        return np.where(inside, values, np.float32(0)), kind
 
     def _check_trained(self, name: str, spec: Trained) -> None:
         card = read_card(Path(spec.path))

@@ -20,7 +20,9 @@ from deepvct.engine.trial.spec import Arm, Trial
 
 # Raise one of these whenever a change to the code changes what it makes from the same settings.
 SIMULATION_VERSION = 1
-LEARNING_VERSION = 1
+LEARNING_VERSION = 2
+DENSITY_TRAINING_VERSION = 1
+"""The last `LEARNING_VERSION` that changed what the density task's own models learn from the same settings."""
 _STORED_NAME = re.compile(r"[0-9a-f]{24}(\.zarr|\.npz|\.safetensors)?")
 
 

@@ -33,15 +33,17 @@ def prediction_files(spec: Predictions, arm_folder: str, arms: int, cases: Seque
     return {name: held[name] for name in wanted}
 
 
-def read_prediction(path: Path, sample: Sample) -> np.ndarray:
+def read_prediction(path: Path, sample: Sample) -> tuple[np.ndarray, bool]:
+    """The values on the sample's grid, and whether the file is a mask. A finer mask gives its share of each voxel."""
     image, grid = read_image(path), sample.image.grid
     volume = placed(image, grid, sample.world)
     if is_mask(volume.data):
-        return resampled(Volume(volume.data > 0, volume.grid), grid)
+        return resampled(Volume(volume.data > 0, volume.grid), grid), True
     ones = np.ones(volume.data.shape, np.float32)
     if (resampled(Volume(ones, volume.grid), grid)[sample.example.inside] < 0.01).any():
         raise InputError(f"{path} covers only a part of its case's breast. Save it on the exported image's grid.")
-    return resampled(Volume(np.nan_to_num(volume.data, nan=np.nan, posinf=1e4, neginf=-1e4), volume.grid), grid, ones)
+    finite = np.nan_to_num(volume.data, nan=np.nan, posinf=1e4, neginf=-1e4)
+    return resampled(Volume(finite, volume.grid), grid, ones), False
 
 
 def read_densities(
