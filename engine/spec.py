@@ -1,7 +1,9 @@
 """The base of every part of a trial's specification, and its error messages."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+import datetime
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -10,24 +12,75 @@ from deepvct.engine.errors import InputError, suggest
 S = TypeVar("S", bound=BaseModel)
 
 
+class Unused(NamedTuple):
+    """Settings that have no effect."""
+
+    keys: str
+    """Their dotted keys, parted by spaces. A group's key stands for all that is in it."""
+    reason: str
+    """It follows the words 'has no effect, since'."""
+    may_be_set: bool = False
+    """Whether a value still says something true, so that only varying it would mislead."""
+
+
 class Spec(BaseModel):
     """Frozen, validated settings. Unit, limits and help stand on each field, for the forms and the manual."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def unused(self) -> Iterator["Unused"]:
+        """Those of its settings that its other settings leave without effect."""
+        return iter(())
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, Mapping):
-            for key in data:
-                if key not in cls.model_fields:
-                    raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
-        return data
+    def _read_as_written(cls, data: Any) -> Any:
+        """Refuse unknown keys. A choice may be in any letter case, and text that looks like a date stays text."""
+        if not isinstance(data, Mapping):
+            return data
+        for key in data:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+        return {key: _respelt(value, _choices(cls, key)) for key, value in data.items()}
+
+
+@functools.cache
+def _choices(kind: type[Spec], name: str) -> dict[str, str]:
+    """The words that a field may hold, by their lower case."""
+    annotation = kind.model_fields[name].annotation
+    literals = (each for each in (annotation, *get_args(annotation)) if get_origin(each) is Literal)
+    return {str(word).lower(): word for literal in literals for word in get_args(literal)}
+
+
+def _respelt(value: Any, choices: Mapping[str, str]) -> Any:
+    if isinstance(value, datetime.date):
+        return str(value)
+    if isinstance(value, Mapping) and isinstance(value.get("kind"), str):
+        return {**value, "kind": value["kind"].lower()}
+    return choices.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def unused_within(spec: Spec, under: str = "") -> Iterator[Unused]:
+    """All that a specification and the groups in it declare to have no effect, by whole keys."""
+    for unused in spec.unused():
+        yield unused._replace(keys=" ".join(f"{under}.{key}".lstrip(".") for key in unused.keys.split()))
+    for name, value in spec:
+        if isinstance(value, Spec):
+            yield from unused_within(value, f"{under}.{name}")
 
 
 def setting(default: Any, about: str, unit: str = "", **limits: Any) -> Any:
     """A field with its help text and unit. The default ``...`` makes it required."""
     return Field(default, description=about, json_schema_extra={"unit": unit}, **limits)
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each dotted key whose value has changed in plain data, with its new value."""
+    for name, value in after.items():
+        if isinstance(value, Mapping) and isinstance(before.get(name), Mapping):
+            yield from ((f"{name}.{key}", inner) for key, inner in differences(before[name], value))
+        elif value != before.get(name):
+            yield name, value
 
 
 class SpecError(InputError):

@@ -9,6 +9,7 @@ _BY_ROLE = {
     "dense": ("#56B4E9", "#2b7fc0", "#9ad4f5", "#7a6fe0"),
     "ligament": ("#f2f2f2", "#dcdcdc", "#c6c6c6", "#b0b0b0"),
     "lesion": ("#D55E00", "#F0E442"),
+    "muscle": ("#9c3b4a",),
     "other": ("#CC79A7", "#D55E00", "#009E73", "#F0E442", "#E69F00"),
 }
 _SIXTHS = ("#6b5d33", "#6f6d4b", "#6f7f69", "#62929b", "#5aa5c6", "#56B4E9")

@@ -29,12 +29,19 @@ def make_phantom(spec: PhantomSpec, rng: np.random.Generator, device: Device = C
     outline = outline_of(spec)
     grid = outline.grid(spec.voxel_mm)
     seeds, order = _draw(spec, rng)
-    half = (spec.ligaments.thinnest_mm / 2 / spec.voxel_mm, spec.ligaments.thickest_mm / 2 / spec.voxel_mm)
+    half = np.array([spec.ligaments.thinnest_mm, spec.ligaments.thickest_mm]) / 2 / spec.voxel_mm
     inner, outer = (_rows(outline, grid, inset, device) for inset in (spec.skin_mm, 0))
-    phantom = Phantom(kernel.label_compartments(seeds, half, inner, outer, grid.shape[2], device), grid, _tissues(spec))
     for_texture, for_lesions = rng.spawn(2)
-    if spec.texture:
-        phantom = with_texture(phantom, _leanings(outline, grid, seeds, order), spec, for_texture, device)
+
+    def grow(ligament_scale: float) -> Phantom:
+        thinnest, thickest = (ligament_scale * half).tolist()
+        labels = kernel.label_compartments(seeds, (thinnest, thickest), inner, outer, grid.shape[2], device)
+        return Phantom(labels, grid, _tissues(spec))
+
+    if spec.texture is None:
+        phantom = grow(1.0)
+    else:
+        phantom = with_texture(grow, _leanings(outline, grid, seeds, order), spec, for_texture, device)
     return with_lesions(phantom, spec, for_lesions, device)
 
 

@@ -12,7 +12,13 @@ from deepvct.engine.phantoms.phantom import AIR, Phantom, Role, Tissue, seated_g
 from deepvct.engine.volume import Volume
 
 MAX_LABELS = 250
-_ROLES: Mapping[str, Role] = {"skin": "skin", "connective": "ligament", "adipose": "adipose", "victre-fat": "adipose"}
+_ROLES: Mapping[str, Role] = {
+    "skin": "skin",
+    "connective": "ligament",
+    "adipose": "adipose",
+    "victre-fat": "adipose",
+    "muscle": "muscle",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +59,8 @@ def import_phantom(volume: Volume, world: World, table: Mapping[int, Label], sou
             "lacks. Give a table with a material for every label."
         )
     solid = [label for label in found if table[label].material not in LEFT_OUT]
-    if not solid:
-        raise InputError(f"{source} holds only air and paddles. Check the label table.")
+    if all(table[label].material == "muscle" for label in solid):
+        raise InputError(f"{source} holds only air, muscle and paddles. Check the label table.")
     codes = np.array([solid.index(label) + 1 if label in solid else 0 for label in found], np.uint8)
     labels = np.empty(volume.data.shape, np.uint8)
     columns = np.zeros(labels.shape[1:], np.int64)

@@ -18,12 +18,13 @@ LEFT_OUT = ("air", "paddle")
 """The scanner has its own paddle and support, so those in a file are taken away."""
 
 # VICTRE's fat is ICRP adipose tissue, and its gland is the third mammary gland of Woodard and White (1986),
-# whose attenuation matches VICTRE's tables only without its trace elements.
+# whose attenuation matches VICTRE's tables only without its trace elements. Its ducts and lobules attenuate as muscle.
 _VICTRE_MATERIALS = {
     "victre-fat": Material.by_mass(
         0.92, H=11.95, C=63.72, N=0.8, O=23.23, Na=0.05, P=0.016, S=0.073, Cl=0.119, K=0.032
     ),
     "victre-gland": replace(Material.by_mass(1.035, H=10.2, C=15.8, N=3.7, O=69.8), gland=1.0),
+    "victre-duct": replace(MATERIALS["muscle"], gland=1.0),
 }
 _MATERIALS = {**MATERIALS, **_VICTRE_MATERIALS}
 MATERIAL_NAMES = tuple(dict.fromkeys((*LEFT_OUT, MIXTURE, *_MATERIALS)))
@@ -71,11 +72,11 @@ VICTRE: Mapping[int, Label] = {
     40: Label(material="muscle"),
     50: Label(material="paddle"),
     88: Label(material="connective", name="ligament"),
-    95: Label(material="victre-gland", name="lobule"),
-    125: Label(material="victre-gland", name="duct"),
-    150: Label(material="blood", name="artery"),
+    95: Label(material="victre-duct", name="lobule"),
+    125: Label(material="victre-duct", name="duct"),
+    150: Label(material="blood", density_g_cm3=1.0, name="artery"),
     200: Label(material="victre-gland", density_g_cm3=1.06, name="mass"),
-    225: Label(material="blood", name="vein"),
+    225: Label(material="blood", density_g_cm3=1.0, name="vein"),
     250: Label(material="calcium-oxalate", density_g_cm3=1.78, name="calcification"),
 }
 

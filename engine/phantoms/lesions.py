@@ -28,8 +28,7 @@ _Shape = Mass | Specks | Drawn
 
 def with_lesions(phantom: Phantom, spec: PhantomSpec, rng: np.random.Generator, device: Device = CPU) -> Phantom:
     """The labels are changed in place, and are in main memory afterwards."""
-    groups = [each for each in (spec.masses, spec.calcifications) if each]
-    if not groups:
+    if not (groups := spec.lesion_groups):
         return phantom
     tissues = (*phantom.tissues, *(each for each in mixtures() if each not in phantom.tissues))
     phantom, room = replace(phantom, labels=device.get(phantom.labels), tissues=tissues), _Room(phantom, device)
@@ -45,9 +44,17 @@ def with_lesions(phantom: Phantom, spec: PhantomSpec, rng: np.random.Generator, 
     return phantom
 
 
+def check_room(phantom: Phantom, spec: PhantomSpec, rng: np.random.Generator) -> None:
+    """Refuse lesions that cannot be placed in a phantom, without inserting any."""
+    room = _Room(phantom, CPU)
+    for group in spec.lesion_groups:
+        for index, (shape, facts) in enumerate(_shapes(group, rng)):
+            room.place(shape.reach_mm, facts["radius_mm"], group, index, rng)
+
+
 def _shapes(group: Lesions, rng: np.random.Generator) -> Iterator[tuple[_Shape, dict]]:
     own = read_lesion(group.path, group.voxel_mm) if group.path else None
-    for index in range(len(group.at_mm) if group.at_mm else group.count):
+    for index in range(group.number):
         rng = np.random.default_rng(0) if group.same_shape else rng
         if isinstance(group, Calcifications):
             specks = own or draw_specks(group.specks, group.speck_mm, group.radius_mm, rng)
@@ -127,8 +134,8 @@ class _Room:
         places = (((grid.centres_mm(k) - grid.low_mm[k]) // phantom.grid.spacing_mm[k]).astype(int) for k in range(3))
         labels = device.get(phantom.labels)[np.ix_(*places)]
         roles = np.array([tissue.role for tissue in phantom.tissues])
-        # Ducts and vessels lie within the breast, so only air and skin bound it.
-        inside = ~np.isin(roles, ("air", "skin"))[labels]
+        # Ducts and vessels lie within the breast, so only air, skin and muscle bound it.
+        inside = np.array([tissue.is_under_skin for tissue in phantom.tissues])[labels]
         self._depth = ndimage.distance_transform_edt(np.pad(inside, 1), grid.spacing_mm)[1:-1, 1:-1, 1:-1]
         self._is_dense, self._is_soft = (roles == "dense")[labels], np.isin(roles, PARENCHYMA)[labels]
         self._taken: list[tuple[np.ndarray, float]] = []
@@ -153,7 +160,9 @@ class _Room:
             f"{'Cluster' if isinstance(group, Calcifications) else 'Mass'} {index + 1}, which reaches {reach:.1f} mm,"
         )
         if group.at_mm:
-            raise InputError(f"{name} would touch the skin, the chest wall or another lesion. Move it in at_mm.")
+            raise InputError(
+                f"{name} would lie outside the breast, or touch its skin or another lesion. Move it in at_mm."
+            )
         raise InputError(
             f"{name} finds no room. Ask for fewer or smaller lesions, closer together, or a larger breast."
         )

@@ -10,8 +10,10 @@ from deepvct.engine.kernels.labels import thin_labels
 from deepvct.engine.materials import VACUUM, Material, breast_tissue, mix
 from deepvct.engine.volume import Array, Grid, Triple, Volume
 
-Role = Literal["air", "skin", "adipose", "dense", "ligament", "lesion", "other"]
+Role = Literal["air", "skin", "adipose", "dense", "ligament", "lesion", "muscle", "other"]
 PARENCHYMA: tuple[Role, ...] = ("adipose", "dense", "ligament")
+OUTSIDE: tuple[Role, ...] = ("air", "muscle")
+"""These are imaged, but are no part of the breast."""
 COARSE_MM = 0.8
 
 
@@ -20,6 +22,10 @@ class Tissue:
     name: str
     material: Material
     role: Role
+
+    @property
+    def is_under_skin(self) -> bool:
+        return self.role not in (*OUTSIDE, "skin")
 
 
 AIR = Tissue("air", VACUUM, "air")
@@ -98,11 +104,12 @@ class Phantom:
     def measures(self, device: Device = CPU) -> dict[str, float]:
         """Size and density. Skin and ligaments count as breast and not as dense; the gland in ligaments counts.
 
-        The volumetric density is the share of gland in what lies under the skin.
+        The volumetric density is the share of gland in what lies under the skin. Muscle is not breast.
         """
         volumes = self.volumes_ml(device)
-        breast, gland = volumes[1:].sum(), volumes @ [tissue.material.gland for tissue in self.tissues]
-        under_skin = volumes @ [tissue.role not in ("air", "skin") for tissue in self.tissues]
+        breast = volumes @ [tissue.role not in OUTSIDE for tissue in self.tissues]
+        gland = volumes @ [tissue.material.gland for tissue in self.tissues]
+        under_skin = volumes @ [tissue.is_under_skin for tissue in self.tissues]
         return {
             "thickness_mm": self.thickness_mm,
             "breast_ml": float(breast),

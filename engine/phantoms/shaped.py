@@ -17,6 +17,7 @@ from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.phantoms.imported import import_phantom
 from deepvct.engine.phantoms.label_tables import Label
 from deepvct.engine.phantoms.outline import Outline, from_mid_height
+from deepvct.engine.phantoms.phantom import AIR, Phantom, mixed_tissue
 from deepvct.engine.phantoms.spec import Compressed, OutlineFile, Pendant, PhantomSpec
 from deepvct.engine.volume import Array, Grid, Volume
 
@@ -62,6 +63,14 @@ def outline_of(spec: PhantomSpec) -> Outline:
     if not (path := Path(spec.outline.path)).exists():
         raise InputError(f"There is no outline file {path}. Check phantom.outline.path.")
     return _from_file(spec.outline, path.stat().st_mtime_ns)
+
+
+def plain_breast(spec: PhantomSpec) -> Phantom:
+    """What lies under the skin, as fat on voxels of 1 mm. It shows where lesions have room, and needs no kernel."""
+    outline = outline_of(spec)
+    grid = outline.grid(1.0)
+    inside = grid.centres_mm(2) < outline.depths(grid, spec.skin_mm)[..., None]
+    return Phantom(inside.view(np.uint8), grid, (AIR, mixed_tissue("adipose", 0, "adipose")))
 
 
 def _nipple(z: np.ndarray, y: np.ndarray) -> np.ndarray:

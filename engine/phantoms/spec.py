@@ -1,16 +1,21 @@
 """The settings of a breast phantom: its outline, compartments, texture and lesions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from deepvct.engine.spec import Spec, setting
+from deepvct.engine.spec import Spec, Unused, setting
 
 Share = Annotated[float, Field(ge=0, le=1)]
 MAX_LESIONS = 200
-DENSITY_CLASSES = {"fatty": (0.05, 0.25), "scattered": (0.3, 0.45), "heterogeneous": (0.5, 0.7), "dense": (0.75, 0.95)}
-"""The least and the greatest share of gland: 1 less the fat fractions of the lesion-roi study."""
+DENSITY_CLASSES = {
+    "fatty": (0.02, 0.045),
+    "scattered": (0.045, 0.075),
+    "heterogeneous": (0.075, 0.155),
+    "dense": (0.155, 0.35),
+}
+"""The least and the greatest share of gland in Volpara's grades. The two outer limits are our own."""
 
 
 class Shape(Spec):
@@ -34,6 +39,10 @@ class Ligaments(Spec):
     thinnest_mm: float = setting(0.1, "Thickness of the first kind", "mm", ge=0, le=2)
     thickest_mm: float = setting(0.3, "Thickness of the fourth kind", "mm", ge=0, le=2)
     gland: tuple[Share, Share, Share, Share] = setting((0.3, 0.5, 0.7, 0.75), "Share of gland in each kind, by volume")
+
+    def unused(self) -> Iterator[Unused]:
+        if self.thinnest_mm == self.thickest_mm == 0:
+            yield Unused("gland", "the ligaments have no thickness")
 
 
 class Compressed(Spec):
@@ -74,7 +83,7 @@ class Texture(Spec):
 
     density: float | None = setting(None, "Share of gland in the tissue under the skin, by volume", ge=0.02, le=0.98)
     density_class: Literal["fatty", "scattered", "heterogeneous", "dense"] | None = setting(
-        None, "Draw the density from 5 to 25%, 30 to 45%, 50 to 70% or 75 to 95%"
+        None, "Draw the density within one of Volpara's grades: 2 to 4.5%, to 7.5%, to 15.5%, or to 35%"
     )
     octaves: int = setting(6, "Layers of noise; those finer than a voxel are left out", ge=1, le=10)
     lacunarity: float = setting(2.0, "Each octave is this many times finer than the last", ge=1.2, le=4)
@@ -89,6 +98,12 @@ class Texture(Spec):
         if self.density is not None and self.density_class is not None:
             raise ValueError("density and density_class both fix the density. Leave one of them out.")
         return self
+
+    def unused(self) -> Iterator[Unused]:
+        if self.amplitude == 0:
+            yield Unused("octaves lacunarity persistence largest_mm stretch", "the texture's amplitude is 0")
+        if self.octaves == 1:
+            yield Unused("lacunarity persistence", "the texture has one octave")
 
 
 class Lesions(Spec):
@@ -109,6 +124,21 @@ class Lesions(Spec):
     path: str | None = setting(None, "Your own lesion: a volume that is above 0 within it")
     voxel_mm: float | None = setting(None, "Side of that file's voxels, if it does not state it", "mm", gt=0, le=5)
 
+    @property
+    def number(self) -> int:
+        return len(self.at_mm) if self.at_mm else self.count
+
+    def unused(self) -> Iterator[Unused]:
+        if self.at_mm:
+            yield Unused("count placement apart_mm margin_mm most_dense", "at_mm places the lesions")
+        elif self.count == 0:
+            others = " ".join(name for name in type(self).model_fields if name not in ("count", "at_mm"))
+            yield Unused(others, "the count is 0", may_be_set=True)
+        if self.path:
+            yield Unused("same_shape radius_mm", "path gives the lesion's shape")
+        else:
+            yield Unused("voxel_mm", "no path names a file")
+
 
 class Masses(Lesions):
     """They add gland, or with density_ratio are made of a denser gland."""
@@ -127,6 +157,15 @@ class Masses(Lesions):
             raise ValueError("largest_radius_mm is under radius_mm. Swap them.")
         return self
 
+    def unused(self) -> Iterator[Unused]:
+        yield from super().unused()
+        if self.path:
+            yield Unused("shape largest_radius_mm malignant_share", "path gives the lesion's shape")
+        if self.shape != "clinical":
+            yield Unused("malignant_share", "the shape is not clinical")
+        if self.count == 1:
+            yield Unused("apart_mm", "there is one mass", may_be_set=True)
+
 
 class Calcifications(Lesions):
     """Clusters of round specks."""
@@ -135,6 +174,11 @@ class Calcifications(Lesions):
     speck_mm: float = setting(0.2, "Diameter of a speck", "mm", ge=0.05, le=2)
     radius_mm: float = setting(2.5, "Of the ball that holds their centres", "mm", ge=0, le=15)
     material: Literal["calcium-oxalate", "hydroxyapatite"] = setting("calcium-oxalate", "Of the specks")
+
+    def unused(self) -> Iterator[Unused]:
+        yield from super().unused()
+        if self.path:
+            yield Unused("specks speck_mm", "path gives the lesion's shape")
 
 
 class PhantomSpec(Spec):
@@ -169,6 +213,31 @@ class PhantomSpec(Spec):
     def _kind_implied(cls, data: Any) -> Any:
         return {"kind": "file" if "path" in data else "compressed", **data} if isinstance(data, Mapping) else data
 
+    @property
+    def lesion_groups(self) -> tuple[Masses | Calcifications, ...]:
+        return tuple(group for group in (self.masses, self.calcifications) if group)
+
+    @property
+    def outline_settings(self) -> tuple[Any, ...]:
+        """All that shapes the outline and its grid."""
+        return self.volume_ml, self.compression, self.view, self.voxel_mm, self.outline
+
     def files(self) -> list[str]:
         parts = (self.outline, self.masses, self.calcifications)
         return [path for part in parts if (path := getattr(part, "path", None))]
+
+    def unused(self) -> Iterator[Unused]:
+        if self.outline:
+            yield Unused("volume_ml compression", "phantom.outline gives the breast's shape")
+        if isinstance(self.outline, Pendant | OutlineFile):
+            yield Unused("view", "this phantom.outline is the same in every view", may_be_set=True)
+        if isinstance(self.outline, Pendant) or (self.outline is None and self.compression == 0):
+            yield Unused("flattened", "the breast is not compressed", may_be_set=True)
+        if self.texture:
+            yield Unused("adipose_gland dense_gland", "phantom.texture gives the shares of gland")
+            if self.texture.density or self.texture.density_class:
+                name = "density" if self.texture.density else "density_class"
+                yield Unused("dense_fraction", f"phantom.texture.{name} fixes the density")
+        elif self.dense_fraction in (0, 1):
+            absent = "adipose_gland" if self.dense_fraction else "dense_gland"
+            yield Unused(f"{absent} placement", f"phantom.dense_fraction is {self.dense_fraction:g}", may_be_set=True)

@@ -6,6 +6,7 @@ middle is moved until the breast has the density that was asked for.
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage, optimize, special
@@ -23,6 +24,11 @@ GLANDS = np.linspace(0.01, 0.99, 61)
 FIELD_MM = 1.25
 _BLUR_MM, _FAT_LAYER_MM, _FAT_LAYER_DEPTH = 1.2, 4.0, 2.5
 _LEVELS_A_SPREAD = 41.0
+_TOLERANCE = 0.005
+_GRADE_MARGIN = 0.002
+"""A density is drawn this far within its grade, since it is met only that closely."""
+_LIGAMENTS_SHARE, _MOST_THINNINGS = 0.7, 3
+"""Thinned ligaments hold this share of the gland that the breast has above the least mixture's."""
 
 
 @functools.cache
@@ -32,34 +38,58 @@ def mixtures() -> tuple[Tissue, ...]:
 
 
 def with_texture(
-    phantom: Phantom, leanings: Volume, spec: PhantomSpec, rng: np.random.Generator, device: Device = CPU
+    grow: Callable[[float], Phantom],
+    leanings: Volume,
+    spec: PhantomSpec,
+    rng: np.random.Generator,
+    device: Device = CPU,
 ) -> Phantom:
-    """``leanings`` is a standard normal value for each compartment, on coarse voxels, and NaN outside the breast."""
+    """Fill the compartments with texture of the density that ``spec`` asks for.
+
+    Parameters
+    ----------
+    grow
+        Gives the compartments, with the ligaments' thickness multiplied by its argument. Where the ligaments alone
+        would hold too much gland, it is called again for thinner ones.
+    leanings
+        A standard normal value for each compartment, on coarse voxels, and NaN outside the breast.
+    """
     assert spec.texture is not None
-    texture, grid, seed = spec.texture, phantom.grid, draw_seed(rng) >> 6
+    phantom, texture, seed = grow(1.0), spec.texture, draw_seed(rng) >> 6
     scale = _LEVELS_A_SPREAD / np.hypot(1, texture.amplitude)
     field, starts = kernel.LEVELS / 2 + scale * _field(leanings), rng.random((texture.octaves, 3))
-    density = texture.density
+    density = texture.density or float(np.clip(spec.dense_fraction, GLANDS[0], GLANDS[-1]))
     if texture.density_class is not None:
-        density = rng.uniform(*DENSITY_CLASSES[texture.density_class])
-    # Every few voxels are enough to find the density, and are still those of the same noise.
-    strides = [_stride(count, round(0.6 / spec.voxel_mm)) for count in grid.shape]
+        low, high = DENSITY_CLASSES[texture.density_class]
+        density = rng.uniform(low + _GRADE_MARGIN, high - _GRADE_MARGIN)
+    octaves, tissues = _octaves(texture, phantom.grid, starts, scale), (*phantom.tissues, *mixtures())
+    ligament_scale = 1.0
+    for _ in range(_MOST_THINNINGS):
+        counts = _count_levels(phantom, field, octaves, seed, device)
+        least = _density(counts, _fit_table(counts, tissues, texture, 0), tissues)
+        if least <= max(density, GLANDS[0] + _GRADE_MARGIN):
+            break
+        ligament_scale *= _LIGAMENTS_SHARE * max(density - GLANDS[0], 0) / (least - GLANDS[0])
+        phantom = grow(ligament_scale)
+    else:
+        counts = _count_levels(phantom, field, octaves, seed, device)
+    table = _fit_table(counts, tissues, texture, density)
+    if abs((found := _density(counts, table, tissues)) - density) > _TOLERANCE:
+        raise InputError(f"A density of {density:.1%} cannot be had: the nearest is {found:.1%}. Ask for another.")
+    return Phantom(kernel.relabel(phantom.labels, field, octaves, seed, table, device), phantom.grid, tissues)
+
+
+def _count_levels(phantom: Phantom, field: np.ndarray, octaves: np.ndarray, seed: int, device: Device) -> np.ndarray:
+    """For each label, how often the noise has each level. Every few voxels are enough, and are of the same noise."""
+    strides = [_stride(count, round(0.6 / phantom.grid.spacing_mm[0])) for count in phantom.grid.shape]
     some = device.get(phantom.labels[tuple(slice(stride // 2, None, stride) for stride in strides)])
-    octaves = _octaves(texture, grid, starts, scale)
     sparse = octaves.copy()
     sparse[:, kernel.START : kernel.START + 3] += octaves[:, :3] * (np.array(strides) // 2)
     sparse[:, :3] *= strides
     identity = np.tile(np.arange(kernel.LEVELS, dtype=np.uint8), (len(phantom.tissues), 1))
     levels = device.get(kernel.relabel(device.put(some), field, sparse, seed, identity, device))
     counts = np.bincount((some.astype(np.uint16) * kernel.LEVELS + levels).ravel(), minlength=identity.size)
-    tissues = (*phantom.tissues, *mixtures())
-    table = _fit_table(counts.reshape(identity.shape), tissues, texture, density or spec.dense_fraction)
-    if density is not None and abs((found := _density(counts, table, tissues)) - density) > 0.005:
-        raise InputError(
-            f"A density of {density:.1%} cannot be had: the nearest is {found:.1%}, since ligaments hold some gland. "
-            "Ask for another, or make the ligaments thinner."
-        )
-    return Phantom(kernel.relabel(phantom.labels, field, octaves, seed, table, device), grid, tissues)
+    return counts.reshape(identity.shape)
 
 
 def _stride(count: int, wanted: int) -> int:

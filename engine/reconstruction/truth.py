@@ -45,7 +45,7 @@ def lesion_paths(phantom: Phantom, system: System, views: Views) -> np.ndarray:
 
 def tissue_paths(phantom: Phantom, system: System, views: Views, device: Device = CPU) -> np.ndarray:
     """The mm of all that lies under the skin, and of dense tissue, on each ray: (views, 2, rows, columns)."""
-    weights = np.array([(each.role not in ("air", "skin"), each.role == "dense") for each in phantom.tissues], float)
+    weights = np.array([(each.is_under_skin, each.role == "dense") for each in phantom.tissues], float)
     sharp = Physics(focal_spot_blur=False, motion_blur=False)
     return device.get(
         project(phantom.labels, on_support(phantom.grid, system), weights, views, system.tube, sharp, device)

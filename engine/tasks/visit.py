@@ -31,6 +31,12 @@ class Visit:
     stages: Stages
     """What this phantom's other arms have computed."""
 
+    @property
+    def stratum(self) -> str | float | None:
+        """The phantom's density class, or else the density that its texture was given."""
+        texture = self.drawn.get("texture") or {}
+        return texture.get("density_class") or texture.get("density")
+
     def scan(self, stage: str = "scan") -> Scan:
         return scan(self.phantom, self.system, self.rng(stage), self.exposure, self.physics, self.device, self.stages)
 

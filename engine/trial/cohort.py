@@ -14,7 +14,7 @@ from pydantic import PositiveFloat, field_validator
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.phantoms.spec import PhantomSpec
-from deepvct.engine.spec import Spec, SpecError, parse, setting
+from deepvct.engine.spec import Spec, SpecError, Unused, parse, setting
 from deepvct.engine.trial.keys import assign, is_draw, leaves, look_up
 from deepvct.engine.trial.settings import single_settings
 
@@ -46,6 +46,10 @@ class Files(Spec):
     @classmethod
     def _one_or_three(cls, given: Any) -> Any:
         return [given] if isinstance(given, int | float) else given
+
+    def unused(self) -> Iterator[Unused]:
+        if self.of == "images":
+            yield Unused("labels", "the files are images")
 
 
 class Cohort(Spec):
@@ -96,16 +100,20 @@ def draw_phantom(phantom: Mapping[str, Any], seed: int, case: Case) -> PhantomSp
     """The phantom of one case.
 
     A list is dealt like a pack of cards, shuffled again when it runs out, so that a small cohort is balanced too.
+    It may hold ranges, from which the value is then drawn.
     """
     values = {}
     for key, draw in draws_in(phantom).items():
+        value: Any = draw
         if "one_of" in draw:
             deal, place = divmod(case.index, len(draw["one_of"]))
-            values[key] = draw["one_of"][Case(case.split, deal).rng(seed, key).permutation(len(draw["one_of"]))[place]]
-        else:
-            (low, high), rng = draw["between"], case.rng(seed, key)
+            value = draw["one_of"][Case(case.split, deal).rng(seed, key).permutation(len(draw["one_of"]))[place]]
+        if is_draw(value):
+            # A range within a list needs a stream apart from the one that shuffles the list.
+            (low, high), rng = value["between"], case.rng(seed, key if value is draw else f"{key} within")
             is_count = key.rpartition(".")[2] in _COUNTS
-            values[key] = int(rng.integers(int(low), int(high) + 1)) if is_count else float(rng.uniform(low, high))
+            value = int(rng.integers(int(low), int(high) + 1)) if is_count else float(rng.uniform(low, high))
+        values[key] = value
     return _with(phantom, values)
 
 
@@ -119,6 +127,16 @@ def extreme_phantoms(phantom: Mapping[str, Any]) -> Iterator[PhantomSpec]:
         yield from (_with(phantom, first | {key: value}) for value in values)
     for chosen in islice(product(*choices.values()), _MOST_COMBINATIONS):
         yield _with(phantom, dict(zip(choices, chosen, strict=True)))
+
+
+def distinct_phantoms(phantom: Mapping[str, Any]) -> tuple[PhantomSpec, ...]:
+    """`extreme_phantoms` of valid settings, each once. They are remembered, since most arms share them."""
+    return _distinct_phantoms(json.dumps(phantom))
+
+
+@functools.lru_cache(maxsize=256)
+def _distinct_phantoms(text: str) -> tuple[PhantomSpec, ...]:
+    return tuple(dict.fromkeys(extreme_phantoms(json.loads(text))))
 
 
 def with_defaults(phantom: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,7 +165,9 @@ def _choices(key: str, draw: Mapping[str, Any]) -> list[Any]:
     numbers = all(type(value) in (int, float) for value in values)
     if word == "between" and not (numbers and len(values) == 2 and values[0] <= values[1]):
         raise SpecError("", {key: f"'between' takes two numbers, the lower first, but has {values}. Change them."})
-    return list(values)
+    if any(is_draw(value) and "between" not in value for value in values):
+        raise SpecError("", {key: "a list may hold ranges, but no further lists. Write their values out."})
+    return [end for value in values for end in (_choices(key, value) if is_draw(value) else [value])]
 
 
 def _with(phantom: Mapping[str, Any], values: Mapping[str, Any]) -> PhantomSpec:

@@ -20,6 +20,8 @@ from deepvct.engine.trial.spec import Arm, Trial
 
 # Raise one of these whenever a change to the code changes what it makes from the same settings.
 SIMULATION_VERSION = 1
+TISSUE_VERSION = 2
+"""Of textured and imported phantoms alone, so that a change to those leaves other stored samples valid."""
 LEARNING_VERSION = 2
 DENSITY_TRAINING_VERSION = 1
 """The last `LEARNING_VERSION` that changed what the density task's own models learn from the same settings."""
@@ -42,7 +44,8 @@ def sample_key(trial: Trial, arm: Arm, case: Case, files: str | None = None) -> 
         mode="json", exclude={name: {"path"} for name in ("outline", "masses", "calcifications")}
     )
     hashes = [file_hash(path) for path in phantom.files()]
-    return digest(SIMULATION_VERSION, trial.task.shaping(), trial.seed, case.name, parts, hashes, files, *settings)
+    version = [SIMULATION_VERSION, TISSUE_VERSION] if phantom.texture or files else SIMULATION_VERSION
+    return digest(version, trial.task.shaping(), trial.seed, case.name, parts, hashes, files, *settings)
 
 
 def file_hash(path: str) -> str:

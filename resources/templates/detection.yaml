@@ -20,7 +20,9 @@ phantom:
     thickness_mm: {between: [40, 55]}
     depth_mm: 80
   texture:
-    density_class: {one_of: [fatty, scattered, heterogeneous, dense]}
+    # Four classes from fatty to nearly all gland, which are far denser than patients' grades.
+    density:
+      one_of: [{between: [0.05, 0.25]}, {between: [0.3, 0.45]}, {between: [0.5, 0.7]}, {between: [0.75, 0.95]}]
   masses: {count: 12, shape: spiculated, radius_mm: 2.5, density_ratio: 1.02, apart_mm: 11, margin_mm: 10}
   calcifications: {count: 10, specks: 5, speck_mm: 0.195, same_shape: true, apart_mm: 8, margin_mm: 8}
 
@@ -58,7 +60,7 @@ paper:
   about: |
     The detection trial nearer to VICTRE (Badano et al. 2018): its scanner, 30 readers and about 3,000 breasts.
     It departs from that study in these ways:
-    - The phantoms are ours, on 0.1 mm voxels, with the four density classes in equal numbers.
+    - The phantoms are ours, on 0.1 mm voxels, with four ranges of density in equal numbers.
     - Each breast is imaged with and without its lesions, and both arms have one breast-to-detector geometry.
     - Tomosynthesis has 1.5 times the dose of mammography only in the reference breast.
     - The observers' channels are our own choice.

@@ -4,7 +4,7 @@ question: Which network best outlines small spiculated tumours in tomosynthesis 
 seed: 0
 task: {kind: lesion-roi}
 
-# With splits above 1 the phantoms are dealt again that many times, evenly from each density class.
+# With splits above 1 the phantoms are dealt again that many times, evenly over the densities.
 cohort:
   train: 12
   validation: 2
@@ -22,7 +22,9 @@ phantom:
     depth_mm: {between: [65, 80]}
     bluntness: {between: [1.6, 2.2]}
   texture:
-    density_class: {one_of: [fatty, scattered, heterogeneous, dense]}
+    # The study's four classes, as 1 less their fat fractions. They are far denser than patients' grades.
+    density:
+      one_of: [{between: [0.05, 0.25]}, {between: [0.3, 0.45]}, {between: [0.5, 0.7]}, {between: [0.75, 0.95]}]
   masses:
     count: 12
     shape: spiculated

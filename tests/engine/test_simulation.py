@@ -122,7 +122,7 @@ def test_a_data_file_of_the_wrong_size_is_named(tmp_path, extra, zipped):
     ("data", "message"),
     [
         (np.full((4, 5, 6), 0.5), "no label volume"),
-        (np.full((4, 5, 6), 50), "only air and paddles"),
+        (np.full((4, 5, 6), 50), "only air, muscle and paddles"),
         (np.ones((5, 6)), "2 dimensions"),
     ],
 )

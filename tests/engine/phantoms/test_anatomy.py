@@ -135,7 +135,7 @@ def test_fdas_lesions_are_inserted_whole(kind, name, shared_data):
 @pytest.mark.parametrize(
     ("masses", "cause"),
     [
-        ({"at_mm": [[1, 0, 20]]}, "would touch"),
+        ({"at_mm": [[1, 0, 20]]}, "would lie outside the breast, or touch"),
         ({"at_mm": [[25, 0, 20]] * 2}, "Mass 2"),
         ({"radius_mm": 20}, "no room"),
     ],
