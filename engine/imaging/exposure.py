@@ -7,17 +7,19 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.detector import Response, absorbed_kev
-from deepvct.engine.imaging.geometry import Views, at_rest, system_views
+from deepvct.engine.imaging.geometry import Views, at_rest, lift_mm, source_positions, system_views
 from deepvct.engine.imaging.spec import Exposure, Physics, System
-from deepvct.engine.imaging.spectrum import Spectrum, beam_at_paddle
+from deepvct.engine.imaging.spectrum import MGY_PER_KEV_A_GRAM, Spectrum, beam_at_paddle
 from deepvct.engine.imaging.transport import glandular_dose
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.images import look_up
-from deepvct.engine.materials import MATERIALS, breast_tissue
+from deepvct.engine.materials import MATERIALS, Material, breast_tissue
 from deepvct.engine.phantoms.blocks import uniform_breast
 from deepvct.engine.volume import Array
 
 _REFERENCE_MM, _REFERENCE_SKIN_MM, _REFERENCE_GLAND = 50.0, 1.5, 0.5
+MAX_MAS_A_VIEW, MAX_MAS_A_SCAN = 2_000, 10_000
+"""Several times what the tubes of breast scanners give."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,47 @@ def mas_for_dose(exposure: Exposure, own_per_mas: float | None, uniform_per_mas:
     return exposure.mgd_mgy / per_mas
 
 
+def check_load(mas: float, system: System, kvp: float) -> None:
+    """Refuse a charge that no tube delivers."""
+    if mas > (limit := min(MAX_MAS_A_SCAN, MAX_MAS_A_VIEW * len(source_positions(system)))):
+        raise InputError(
+            f"The exposure needs about {mas:,.0f} mAs at {kvp:g} kVp through {system.tube.filter_mm:g} mm of "
+            f"{system.tube.filter}, but no tube gives over {limit:,} mAs in such a scan. Lower the dose or "
+            "system.tube.filter_mm, or raise exposure.kvp."
+        )
+
+
+def estimated_mas(system: System, exposure: Exposure, thickness_mm: float) -> float:
+    """The charge for a breast of a fifth gland, from the primary beam alone. The plan uses it, to follow no photons."""
+    if exposure.mas is not None:
+        return exposure.mas
+    tissue, kvp = breast_tissue(0.2), choose_kvp(system, exposure, thickness_mm)
+    if exposure.mgd_mgy is not None or system.is_ct:
+        return (exposure.mgd_mgy or system.aec.reference_mgy) / _primary_dose(system, kvp, tissue, thickness_mm)
+    reference, usual_kvp = breast_tissue(_REFERENCE_GLAND), choose_kvp(system, Exposure(), _REFERENCE_MM)
+    mas = system.aec.reference_mgy / _primary_dose(system, usual_kvp, reference, _REFERENCE_MM)
+    wanted = mas * _signal_behind(system, usual_kvp, reference, _REFERENCE_MM)
+    return wanted / _signal_behind(system, kvp, tissue, thickness_mm)
+
+
+def _primary_dose(system: System, kvp: float, tissue: Material, thickness_mm: float) -> float:
+    """The mean kerma in gland under the skin, in mGy for each mAs, with a third more for the scatter."""
+    beam, gland = scan_beam(system, kvp, thickness_mm).through_plate(system.paddle), MATERIALS["gland"]
+    depths_mm = np.linspace(_REFERENCE_SKIN_MM, thickness_mm - _REFERENCE_SKIN_MM, 32)
+    photons = beam.photons * np.exp(-np.outer(depths_mm, tissue.attenuation(beam.kev))).mean(axis=0)
+    kev_a_gram = photons @ (beam.kev * gland.energy_transfer(beam.kev)) / (gland.density_g_cm3 / 1000)
+    distance_mm = system.source_height_mm - lift_mm(system, thickness_mm) - thickness_mm / 2
+    return float(4 / 3 * kev_a_gram * MGY_PER_KEV_A_GRAM / distance_mm**2)
+
+
+def _signal_behind(system: System, kvp: float, tissue: Material, thickness_mm: float) -> float:
+    """The keV a steradian and mAs that the detector absorbs behind a uniform breast with its skin."""
+    beam = scan_beam(system, kvp, thickness_mm).through_plate(system.paddle).through_plate(system.support)
+    beam = beam.through(MATERIALS["skin"], 2 * _REFERENCE_SKIN_MM)
+    beam = beam.through(tissue, thickness_mm - 2 * _REFERENCE_SKIN_MM)
+    return float(beam.photons @ absorbed_kev(beam.kev, system, Physics()))
+
+
 def automatic_mas(thickness: Array, response: Response, views: Views, system: System, device: Device = CPU) -> float:
     """The mAs that gives the reference breast's primary signal behind the thick part of this one."""
     stride = max(1, round(1 / views.pixel_mm))
@@ -68,15 +111,11 @@ def automatic_mas(thickness: Array, response: Response, views: Views, system: Sy
 @functools.lru_cache(maxsize=16)
 def _reference_signal(system: System) -> float:
     """The keV a steradian absorbed behind the reference breast at the system's reference dose."""
-    tissue = breast_tissue(_REFERENCE_GLAND)
-    beam = scan_beam(system, choose_kvp(system, Exposure(), _REFERENCE_MM), _REFERENCE_MM)
+    tissue, kvp = breast_tissue(_REFERENCE_GLAND), choose_kvp(system, Exposure(), _REFERENCE_MM)
+    beam = scan_beam(system, kvp, _REFERENCE_MM)
     breast = uniform_breast(_REFERENCE_MM, tissue, skin_mm=_REFERENCE_SKIN_MM)
     mas = mas_for_dose(Exposure(mgd_mgy=system.aec.reference_mgy), None, glandular_dose(breast, system, beam, seed=0))
-    beam = beam.through_plate(system.paddle).through_plate(system.support)
-    beam = beam.through(MATERIALS["skin"], 2 * _REFERENCE_SKIN_MM).through(
-        tissue, _REFERENCE_MM - 2 * _REFERENCE_SKIN_MM
-    )
-    return mas * float(beam.photons @ absorbed_kev(beam.kev, system, Physics()))
+    return mas * _signal_behind(system, kvp, tissue, _REFERENCE_MM)
 
 
 def incident_beam(system: System, kvp: float, thickness_mm: float) -> tuple[float, float]:

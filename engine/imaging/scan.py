@@ -6,7 +6,15 @@ import numpy as np
 
 from deepvct.engine.imaging import orbit
 from deepvct.engine.imaging.detector import Projections, Response, detect
-from deepvct.engine.imaging.exposure import Record, automatic_mas, choose_kvp, incident_beam, mas_for_dose, scan_beam
+from deepvct.engine.imaging.exposure import (
+    Record,
+    automatic_mas,
+    check_load,
+    choose_kvp,
+    incident_beam,
+    mas_for_dose,
+    scan_beam,
+)
 from deepvct.engine.imaging.geometry import on_support, views_of
 from deepvct.engine.imaging.projection import add_sheets, fit_basis, project, thickest_mm
 from deepvct.engine.imaging.scatter import estimate_scatter
@@ -88,6 +96,7 @@ def scan(
             control, mas = "automatic", mas_for_dose(Exposure(mgd_mgy=system.aec.reference_mgy), own, uniform)
         else:
             control, mas = "automatic", automatic_mas(thickness, response, views, system, device)
+        check_load(mas, system, kvp)
         hvl, kerma = incident_beam(system, kvp, phantom.thickness_mm)
         record = Record(control, kvp, mas, hvl, kerma * mas, own and own * mas, uniform and uniform * mas)
         images = detect(thickness, response, scatter, views, mas, system.detector, physics, noise_seed, device)

@@ -1,12 +1,14 @@
 """The scatter in each view: a Monte Carlo tally, with its noise smoothed away."""
 
+import math
+
 import numpy as np
 from scipy.fft import next_fast_len
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import nnls
 
 from deepvct.engine.imaging.detector import Response, Scatter
-from deepvct.engine.imaging.geometry import Views, on_support, system_views
+from deepvct.engine.imaging.geometry import Views, at_rest, on_support, system_views
 from deepvct.engine.imaging.projection import fit_basis, project, thickest_mm
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum
@@ -47,6 +49,12 @@ def estimate_scatter(
     sigma_mm = _SMOOTHING_MM * (physics.photons / _SMOOTHING_PHOTONS) ** (-1 / 4)
     ratio = _smooth(tally * weights, sigma_mm) / _smooth(shape * weights, sigma_mm)
     return Scatter(shape * np.maximum(_fit_across_views(ratio, cells.source), 0), cells)
+
+
+def scatter_cells(system: System) -> int:
+    """How many cells the scatter is tallied in, over all views. The beam fills the detector, whatever the phantom."""
+    cells = system_views(at_rest(system, 0) if system.is_ct else system).levelled(CELL_MM)
+    return len(cells) * math.prod(cells.shape)
 
 
 def _primary_losses(phantom: Phantom, system: System, beam: Spectrum, cells: Views, device: Device) -> np.ndarray:

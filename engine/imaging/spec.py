@@ -1,6 +1,9 @@
 """The settings of a scanner, of an exposure, and of the physics that is simulated."""
 
-from collections.abc import Mapping
+import functools
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,11 +13,45 @@ from deepvct import resources
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.documents import read_document
 from deepvct.engine.materials import atomic_number
-from deepvct.engine.spec import Spec, parse, setting
+from deepvct.engine.spec import Spec, Unused, differences, parse, setting
 
 MAX_VIEWS = 200
+_LONGEST_NAME = 80
+_USUAL_MATERIALS = {"filter": "Al", "converter": "a-Se"}
 Kvp = Annotated[float, Field(ge=20, le=120)]
 PlateMaterial = Literal["pmma", "polycarbonate", "carbon-fibre"]
+MATERIAL_DEFAULTS: Mapping[str, Mapping[str, Mapping[str, float]]] = {
+    "filter": {
+        symbol: {"filter_mm": thickness_mm}
+        for symbol, thickness_mm in {"Al": 0.7, "Rh": 0.05, "Ag": 0.05, "Mo": 0.03, "Cu": 0.2, "Ti": 1.0}.items()
+    },
+    "converter": {
+        "a-Se": {
+            "converter_mm": 0.2,
+            "ev_per_electron": 50,
+            "swank": 0.99,
+            "noise_electrons": 5200,
+            "mtf50_per_mm": 9.3,
+        },
+        "CsI": {
+            "converter_mm": 0.1,
+            "ev_per_electron": 150,
+            "swank": 0.95,
+            "noise_electrons": 2000,
+            "mtf50_per_mm": 4.3,
+        },
+    },
+}
+"""For each setting that names a material, the settings beside it that belong to the material."""
+
+
+def material_defaults(setting_name: str, material: Any) -> Mapping[str, float]:
+    known = MATERIAL_DEFAULTS[setting_name]
+    return next((defaults for name, defaults in known.items() if name.lower() == str(material).lower()), {})
+
+
+def settings_of_material(setting_name: str) -> list[str]:
+    return list(next(iter(MATERIAL_DEFAULTS[setting_name].values())))
 
 
 class Arc(Spec):
@@ -25,6 +62,12 @@ class Arc(Spec):
     sweep_deg: float = setting(15.0, "Angle from the first view to the last", "°", ge=0, le=120)
     pivot_mm: float = setting(0.0, "Height of the pivot above the detector", "mm", ge=0, le=200)
 
+    def unused(self) -> Iterator[Unused]:
+        if self.views == 1:
+            yield Unused("sweep_deg pivot_mm", "there is one view")
+        elif self.sweep_deg == 0:
+            yield Unused("pivot_mm", "the sweep is 0")
+
 
 class Line(Spec):
     """The source travels level, along the chest wall."""
@@ -32,6 +75,10 @@ class Line(Spec):
     kind: Literal["line"] = "line"
     views: int = setting(15, "Number of projections", ge=1, le=MAX_VIEWS)
     travel_mm: float = setting(180.0, "Distance from the first view to the last", "mm", ge=0, le=1500)
+
+    def unused(self) -> Iterator[Unused]:
+        if self.views == 1:
+            yield Unused("travel_mm", "there is one view")
 
 
 class Tee(Spec):
@@ -70,9 +117,22 @@ class Tube(Spec):
     anode_angle_deg: float = setting(16.0, "Angle between the anode's face and the central ray", "°", ge=5, le=45)
     window_mm: float = setting(0.63, "Thickness of the beryllium window", "mm", ge=0, le=5)
     filter: str = setting("Al", "Symbol of the filter's element")
-    filter_mm: float = setting(0.7, "Thickness of the filter", "mm", ge=0, le=5)
+    filter_mm: float = setting(
+        0.7, "Thickness of the filter; each of Al, Rh, Ag, Mo, Cu and Ti has a default", "mm", ge=0, le=5
+    )
     focal_spot_mm: float = setting(0.3, "Side of the square focal spot", "mm", ge=0, le=2)
     motion_mm: float = setting(0.0, "Travel of the source during one view; 0 for step and shoot", "mm", ge=0, le=10)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_filters_thickness(cls, data: Any) -> Any:
+        return {**material_defaults("filter", data.get("filter")), **data} if isinstance(data, Mapping) else data
+
+    @model_validator(mode="after")
+    def _has_thickness(self) -> Self:
+        if "filter_mm" not in self.model_fields_set and not material_defaults("filter", self.filter):
+            raise ValueError(f"a filter of {self.filter} has no usual thickness. Give filter_mm.")
+        return self
 
     @field_validator("filter")
     @classmethod
@@ -85,6 +145,10 @@ class Tube(Spec):
             raise ValueError(f"'{symbol}' is no filter material. Give an element's symbol, such as Al, Rh or Ag.")
         return symbol.capitalize()
 
+    def unused(self) -> Iterator[Unused]:
+        if self.filter_mm == 0:
+            yield Unused("filter", "filter_mm is 0")
+
 
 class Detector(Spec):
     rows: int = setting(2048, "Elements along the chest wall", ge=8, le=8192)
@@ -92,12 +156,19 @@ class Detector(Spec):
     pitch_mm: float = setting(0.14, "Side of an element", "mm", ge=0.02, le=5)
     binning: int = setting(1, "Elements a side that are summed into a pixel", ge=1, le=8)
     tilt_deg: float = setting(0.0, "Turn of the detector over the scan, following the source", "°", ge=0, le=15)
-    converter: Literal["a-Se", "CsI"] = setting("a-Se", "Material that absorbs the x-rays")
+    converter: Literal["a-Se", "CsI"] = setting(
+        "a-Se", "Material that absorbs the x-rays; it brings defaults for the next five"
+    )
     converter_mm: float = setting(0.2, "Thickness of the converter", "mm", ge=0.01, le=2)
     ev_per_electron: float = setting(50.0, "Absorbed energy that yields one electron of signal", "eV", ge=1, le=1000)
     swank: float = setting(0.99, "Swank factor for photons of one energy", ge=0.3, le=1)
     noise_electrons: float = setting(5200.0, "Electronic noise of an element, RMS", "e", ge=0, le=1e6)
     mtf50_per_mm: float = setting(9.3, "Frequency at which the converter's own MTF is a half", "1/mm", ge=0.5, le=100)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_converters_figures(cls, data: Any) -> Any:
+        return {**material_defaults("converter", data.get("converter")), **data} if isinstance(data, Mapping) else data
 
     @property
     def pixel_mm(self) -> float:
@@ -107,6 +178,10 @@ class Detector(Spec):
 class Plate(Spec):
     material: PlateMaterial = setting("pmma", "Material of the plate")
     thickness_mm: float = setting(2.4, "Thickness of the plate", "mm", ge=0, le=10)
+
+    def unused(self) -> Iterator[Unused]:
+        if self.thickness_mm == 0:
+            yield Unused("material", "the plate has no thickness")
 
 
 class AntiScatterGrid(Spec):
@@ -131,7 +206,7 @@ class Aec(Spec):
 class System(Spec):
     """A scanner."""
 
-    name: str = setting("custom", "Name in tables and reports", min_length=1, max_length=80)
+    name: str = setting("custom", "Name in tables and reports", min_length=1, max_length=_LONGEST_NAME)
     source_height_mm: float = setting(700.0, "From the detector to the source overhead", "mm", ge=100, le=3000)
     support_height_mm: float = setting(25.0, "From the detector to the top of the support", "mm", ge=0, le=500)
     path: Arc | Line | Tee | Positions | Orbit = setting(Arc(), "Path of the source", discriminator="kind")
@@ -146,6 +221,24 @@ class System(Spec):
     def is_ct(self) -> bool:
         return isinstance(self.path, Orbit)
 
+    @property
+    def changes(self) -> dict[str, Any]:
+        """By their dotted keys, the settings that differ from those of the preset whose name it bears."""
+        preset = preset_named(self.name)
+        return dict(differences(preset.model_dump(mode="json"), self.model_dump(mode="json"))) if preset else {}
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for systems that give the same image at the same exposure, whatever their names."""
+        settings = self.model_dump_json(exclude={"name", "aec"})
+        return hashlib.sha256(settings.encode()).hexdigest()[:6]
+
+    @property
+    def label(self) -> str:
+        """Its name for a reader, which says how it departs from a preset."""
+        changes = ", ".join(f"{key}={json.dumps(value)}".replace('"', "") for key, value in self.changes.items())
+        return f"{self.name} with {changes}" if changes else self.name
+
     @model_validator(mode="before")
     @classmethod
     def _from_preset(cls, data: Any) -> Any:
@@ -153,6 +246,11 @@ class System(Spec):
             return expand_system(data)
         except InputError as error:
             raise ValueError(str(error)) from None
+
+    def unused(self) -> Iterator[Unused]:
+        if self.is_ct:
+            yield Unused("support_height_mm paddle support", "in CT the breast hangs free, on the axis")
+            yield Unused("tube.motion_mm detector.tilt_deg", "neither is modelled in CT")
 
 
 class Exposure(Spec):
@@ -171,6 +269,10 @@ class Exposure(Spec):
             raise ValueError("mas and mgd_mgy both fix the exposure. Leave one of them out.")
         return self
 
+    def unused(self) -> Iterator[Unused]:
+        if self.mgd_mgy is None:
+            yield Unused("dose_to", "exposure.mgd_mgy names no dose")
+
 
 class Physics(Spec):
     """Each effect can be switched off, and so can be a factor."""
@@ -186,10 +288,27 @@ class Physics(Spec):
     focal_spot_blur: bool = setting(True, "Blur from the size of the focal spot")
     motion_blur: bool = setting(True, "Blur from the tube's travel during each view")
 
+    def unused(self) -> Iterator[Unused]:
+        if not self.scatter:
+            yield Unused("photons", "physics.scatter is off")
+        if not self.quantum_noise:
+            yield Unused("swank_noise", "physics.quantum_noise is off", may_be_set=True)
+
+
+def technique_of(system: System, kvp: float | None, thickness_mm: float | None, method: str) -> dict[str, Any]:
+    """What a simulated image's file records of how it was made; see `formats.notes`."""
+    scanner = {"fingerprint": system.fingerprint, "system": system.label}
+    return {"kvp": kvp, "thickness_mm": thickness_mm, "method": method, **scanner}
+
 
 def load_system(name: str | Path) -> System:
     """A preset by name, or a system file."""
     return parse(System, expand_system(str(name)), str(name))
+
+
+@functools.cache
+def preset_named(name: str) -> System | None:
+    return load_system(name) if name in resources.catalogue("systems") else None
 
 
 def expand_system(data: Any, folder: Path = Path(), depth: int = 0) -> Any:
@@ -204,7 +323,13 @@ def expand_system(data: Any, folder: Path = Path(), depth: int = 0) -> Any:
         return expand_system({"name": path.stem} | read_document(path), path.parent, depth + 1)
     if isinstance(data, Mapping) and "preset" in data:
         changes = dict(data)
-        return _overlay(expand_system(str(changes.pop("preset")), folder, depth + 1), changes)
+        base = expand_system(str(changes.pop("preset")), folder, depth + 1)
+        changed = _overlay(base, changes)
+        if "name" not in changes and base["name"] not in resources.catalogue("systems") and changed != base:
+            # A user's file is not at hand later, as a preset is, so the name itself must tell.
+            keys = ", ".join(key for key, _ in differences(base, changed))
+            changed["name"] = f"{base['name']} with changed {keys}"[:_LONGEST_NAME]
+        return changed
     return data
 
 
@@ -213,4 +338,7 @@ def _overlay(base: Any, changes: Any) -> Any:
         return changes
     if changes.get("kind", base.get("kind")) != base.get("kind"):
         return changes
+    for name in MATERIAL_DEFAULTS.keys() & changes.keys():
+        if str(changes[name]).lower() != str(base.get(name, _USUAL_MATERIALS[name])).lower():
+            base = {key: value for key, value in base.items() if key not in settings_of_material(name)}
     return dict(base) | {key: _overlay(base.get(key), value) for key, value in changes.items()}

@@ -116,7 +116,7 @@ def _imaging(trial: Trial) -> str:
     off = [name.replace("_", " ") for name in Physics.model_fields if getattr(trial.physics, name) is False]
     which = "The simulated ones" if trial.cohort.files and trial.cohort.files.grown else "They"
     return (
-        f"{which} were imaged on '{system.name}': {len(source_positions(system))} views{sweep}, "
+        f"{which} were imaged on '{system.label}': {len(source_positions(system))} views{sweep}, "
         f"a {system.tube.anode} anode with {system.tube.filter_mm:g} mm of {system.tube.filter}, and "
         f"{system.detector.pixel_mm:g} mm pixels of {system.detector.converter}, with {control}. "
         "Scatter, noise and blur were simulated"

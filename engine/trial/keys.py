@@ -5,12 +5,18 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from deepvct.engine.errors import InputError
+from deepvct.engine.imaging.spec import MATERIAL_DEFAULTS, System, material_defaults, preset_named, settings_of_material
 
 DRAWS = ("one_of", "between")
 
 
 def is_draw(value: Any) -> bool:
     return isinstance(value, Mapping) and any(word in value for word in DRAWS)
+
+
+def is_within(key: str, group: str) -> bool:
+    """Whether a key is that of a group, or of something in it. Everything is within the empty key."""
+    return not group or f"{key}.".startswith(f"{group}.")
 
 
 def split_key(key: str) -> list[str]:
@@ -28,7 +34,7 @@ def look_up(data: Any, key: str, default: Any = None) -> Any:
 
 def assign(data: MutableMapping[str, Any], key: str, value: Any) -> None:
     """Set one value, and make the groups that lead to it."""
-    *groups, last = split_key(key)
+    top, (*groups, last) = data, split_key(key)
     for depth, part in enumerate(groups, 1):
         held = data.get(part)
         if groups[:depth] == ["system"] and isinstance(held, str):
@@ -40,7 +46,21 @@ def assign(data: MutableMapping[str, Any], key: str, value: Any) -> None:
         elif not isinstance(held, MutableMapping):
             raise InputError(f"{key} cannot be set: {'.'.join(groups[:depth])} is one value, not a group. Shorten it.")
         data = data[part]
+    if (
+        groups[:1] == ["system"]
+        and last in MATERIAL_DEFAULTS
+        and str(data.get(last, value)).lower() != str(value).lower()
+    ):
+        _drop_old_material(data, last, preset_named(str(top["system"].get("name"))), groups[-1])
     data[last] = value
+
+
+def _drop_old_material(group: MutableMapping[str, Any], name: str, preset: System | None, part: str) -> None:
+    """A system that is written out in full holds its material's figures, which must not pass to another material."""
+    inherited = [material_defaults(name, group[name]), dict(getattr(preset, part, {}))]
+    for key in settings_of_material(name):
+        if any(key in source and group.get(key) == source[key] for source in inherited):
+            group.pop(key, None)
 
 
 def discard(data: MutableMapping[str, Any], key: str) -> None:

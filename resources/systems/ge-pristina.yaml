@@ -14,7 +14,9 @@ detector:
   columns: 2394
   pitch_mm: 0.1
   converter: CsI
-  converter_mm: 0.1         # Assumed, as is the Swank factor
+  converter_mm: 0.1         # Assumed, as are the next three
+  ev_per_electron: 150
+  noise_electrons: 2000
   swank: 0.95
   mtf50_per_mm: 4.3         # Fitted to 0.73, 0.42 and 0.28 at 2, 4 and 5 /mm (Vedantham et al. 2000)
 grid: null                  # The real unit has one; no figures for it were found
