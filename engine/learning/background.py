@@ -4,32 +4,50 @@ import numpy as np
 from scipy import fft, ndimage
 
 from deepvct.engine.learning.examples import Example, Lesson, Tensors, resized
+from deepvct.engine.learning.gain import breast_level, expected_level, fit_levels
 
 _FEWEST_FOR_A_MEAN, _MOST_FOR_A_MEAN = 8, 256
 _SMEAR_MM = 18.0
 """The angle of a 15° sweep times the thickness of a 63 mm breast."""
 
 
-def fit_background(lesson: Lesson) -> Tensors:
+def fit_background(lesson: Lesson, normalise: bool) -> Tensors:
     """The mean training image, on the first case's grid, and its thickness if it is a slab of a fixed one.
 
-    The mean of a few cases is mostly their own anatomy, so one number then stands in for it.
+    With ``normalise`` the images count relative to their levels, as `gain` describes. The mean of a few cases is mostly
+    their own anatomy, so one number then stands in for it.
     """
     cases, first, spec = lesson.train[:_MOST_FOR_A_MEAN], lesson.train[0][0], lesson.reconstruction
+    tensors = {"normalised": np.ones(1)} if normalise else {}
     if len(cases) < _FEWEST_FOR_A_MEAN:
-        return {"mean": first.image[first.inside].mean().reshape(1, 1, 1), "slab_mm": np.zeros(1)}
+        return tensors | {"mean": _scaled(tensors, first)[first.inside].mean().reshape(1, 1, 1), "slab_mm": np.zeros(1)}
     total = np.zeros(first.image.shape)
     for example, _ in cases:
-        total += resized(example.image, total.shape)
+        total += resized(_scaled(tensors, example), total.shape)
     slab_mm = len(total) * first.spacing_mm[0] if spec.slab_mm or spec.planes else 0.0
-    return {"mean": (total / len(cases)).astype(np.float32), "slab_mm": np.array([slab_mm])}
+    tensors |= {"mean": (total / len(cases)).astype(np.float32), "slab_mm": np.array([slab_mm])}
+    if normalise:
+        tensors |= fit_levels((less_background(tensors, example), example, truth) for example, truth in cases)
+    return tensors
 
 
 def less_background(tensors: Tensors, example: Example) -> np.ndarray:
+    """The image, normalised if the training images were, less their mean."""
+    image, mean = _scaled(tensors, example), _mean_under(tensors, example)
+    if "texture_weights" in tensors:
+        image = image * np.float32(expected_level(tensors, image - mean, example))
+    return image - mean
+
+
+def _scaled(tensors: Tensors, example: Example) -> np.ndarray:
+    return example.image / np.float32(breast_level(example)) if "normalised" in tensors else example.image
+
+
+def _mean_under(tensors: Tensors, example: Example) -> np.ndarray:
     """The mean of whole breasts is stretched over this one. That of a slab keeps its place, in the middle."""
     (planes, rows, columns), slab_mm = example.image.shape, tensors["slab_mm"].item()
     if not slab_mm or np.isclose(slab_mm, planes * example.spacing_mm[0]):
-        return example.image - resized(tensors["mean"], example.image.shape)
+        return resized(tensors["mean"], example.image.shape)
     mean = resized(tensors["mean"], (len(tensors["mean"]), rows, columns))
     steps = example.spacing_mm[0] * len(mean) / slab_mm
     out, foot = np.empty_like(example.image), np.array(example.source[1:])
@@ -38,8 +56,9 @@ def less_background(tensors: Tensors, example: Example) -> np.ndarray:
         nearest = int(np.clip(round(place), 0, len(mean) - 1))
         # Beyond the slab it goes on along the rays, as all in a tomosynthesis image does.
         zoom = 1 + (place - nearest) / steps / (example.source[0] - plane)
-        shifted = ndimage.affine_transform(mean[nearest], np.eye(2) * zoom, foot * (1 - zoom), order=1, mode="nearest")
-        out[plane] = example.image[plane] - shifted
+        out[plane] = ndimage.affine_transform(
+            mean[nearest], np.eye(2) * zoom, foot * (1 - zoom), order=1, mode="nearest"
+        )
     return out
 
 

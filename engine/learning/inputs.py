@@ -22,7 +22,7 @@ def fit_inputs(spec: UNet, lesson: Lesson) -> Tensors:
     """The training cohort's mean image, and how far each feature spreads inside the breast."""
     if spec.network != "fast":
         return {}
-    tensors, sizes = fit_background(lesson), []
+    tensors, sizes = fit_background(lesson, spec.normalise), []
     for example, _ in lesson.train[:_CASES_FOR_THE_SPREAD]:
         sizes.append(np.quantile(np.abs(_features(example, tensors)[:, _inside(example)][:, ::7]), 0.68, axis=1))
     return tensors | {"spread": np.maximum(np.mean(sizes, axis=0), 1e-10).astype(np.float32).reshape(-1, 1, 1, 1)}

@@ -1,14 +1,15 @@
 """The settings of the models on trial."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
-from deepvct.engine.spec import Spec, setting
+from deepvct.engine.spec import Spec, Unused, setting
 
 Side = Annotated[int, Field(ge=1, le=1024)]
 Output = Literal["auto", "mask", "probability", "log-odds", "score"]
+_NORMALISE = "Take each image's gain away. Otherwise the model reads absolute values, and needs calibrated images"
 
 
 class Entry(Spec):
@@ -28,6 +29,7 @@ class Threshold(Learner):
     """A baseline: the best threshold on the smoothed image, with or without its ramp, less the cohort's mean."""
 
     kind: Literal["threshold"] = "threshold"
+    normalise: bool = setting(True, _NORMALISE)
 
 
 class PositionPrior(Learner):
@@ -73,6 +75,7 @@ class UNet(Network):
     fn_weight: float = setting(0.88, "Focal Tversky: weight of false negatives", ge=0, le=1)
     fp_weight: float = setting(0.12, "Focal Tversky: weight of false positives", ge=0, le=1)
     focal_power: float = setting(0.75, "Focal Tversky: the loss is (1 − Tversky) to this power", gt=0, le=4)
+    normalise: bool = setting(True, _NORMALISE)
     init_from: str | None = setting(None, "Fine-tune: start from the weights of this model, seed by seed")
     retrain_on: Literal["all", "same", "other"] = setting(
         "all", "With init_from: keep to the arms with the levels that its model learnt on, or to the others"
@@ -82,6 +85,12 @@ class UNet(Network):
     def peak_rate(self) -> float:
         """Large steps drive a Tversky loss to call everything positive, where its gradient dies."""
         return self.learning_rate or (2e-2 if self.network == "fast" and self.loss != "focal-tversky" else 2e-3)
+
+    def unused(self) -> Iterator[Unused]:
+        if self.loss != "focal-tversky":
+            yield Unused("fn_weight fp_weight focal_power", f"the loss is {self.loss}")
+        if self.network != "fast":
+            yield Unused("normalise", f"the network '{self.network}' always standardises its image")
 
 
 class StudyNetwork(Network):
@@ -119,6 +128,13 @@ class Segmenter(StudyNetwork):
             raise ValueError("fold is 1, 2 or 4. Change it.")
         return self
 
+    def unused(self) -> Iterator[Unused]:
+        yield Unused("backbone" if self.network == "unet" else "width fold", f"the network is {self.network}")
+        if not self.weights:
+            yield Unused("frozen_stages", "there are no pretrained weights")
+        if self.loss == "dice":
+            yield Unused("class_weights", "the loss is dice")
+
 
 class Classifier(StudyNetwork):
     """A network that grades a crop, one for each kind of object."""
@@ -136,6 +152,10 @@ class Classifier(StudyNetwork):
             raise ValueError("the small network takes no weights. Leave them out, or choose another network.")
         return self
 
+    def unused(self) -> Iterator[Unused]:
+        if self.network != "small":
+            yield Unused("width", f"the network is {self.network}")
+
 
 class ExposurePrior(Learner):
     """A baseline that never sees the image: a logistic regression on an object's place, the kVp and the mAs."""
@@ -150,6 +170,10 @@ class Rgi(Entry):
     weight: Literal["gaussian", "cube", "cone"] = setting("gaussian", "What the image is multiplied by")
     width_mm: float = setting(7.0, "The standard deviation of the Gaussian or the cube", "mm", ge=0.5, le=100)
 
+    def unused(self) -> Iterator[Unused]:
+        if self.weight == "cone":
+            yield Unused("width_mm", "the cone's width follows task.side_mm")
+
 
 class TrueMask(Entry):
     """The lesion's true outline, which only a simulation can give."""
@@ -159,8 +183,6 @@ class TrueMask(Entry):
 
 class Observer(Learner):
     """A model observer. Each seed is a reader, who learns from a share of the training phantoms that is its own."""
-
-    HAS_OWN_CASES: ClassVar = True
 
     kind: Literal["observer"] = "observer"
     lesion: Literal["mass", "calcifications"] = setting("mass", "What it looks for")
@@ -174,6 +196,10 @@ class Observer(Learner):
     )
     steps: int = setting(300, "Of the network's training", ge=1, le=10**6)
     seeds: int = setting(5, "Readers", ge=1, le=30)
+
+    def unused(self) -> Iterator[Unused]:
+        others = {"hotelling": "steps", "npwe": "channels steps", "network": "channels width_mm"}
+        yield Unused(others[self.method], f"the method is {self.method}")
 
 
 class BestOf(Entry):
@@ -205,6 +231,10 @@ class Outsider(Entry):
         None, "Probability to call positive; by default the best on the validation cases, or else 0.5", gt=0, lt=1
     )
 
+    def unused(self) -> Iterator[Unused]:
+        if self.output == "mask":
+            yield Unused("threshold", "a mask is scored as it is")
+
 
 class Onnx(Outsider):
     """Your own network as an ONNX file, which takes (1, 1, z, y, x), or planes as (n, 1, y, x)."""
@@ -219,6 +249,11 @@ class Python(Outsider):
     kind: Literal["python"] = "python"
     path: str | None = setting(None, "The Python file; left out for an object that a script passes to engine.run")
     function: str = setting("predict", "Its name in that file", pattern=r"^[^\W\d]\w*$")
+
+    def unused(self) -> Iterator[Unused]:
+        yield from super().unused()
+        if self.path is None:
+            yield Unused("function", "no path names a file", may_be_set=True)
 
 
 class Predictions(Outsider):
@@ -244,11 +279,12 @@ def kind_named(data: Any) -> Any:
     """The kind that a model's plain data gives, or implies."""
     if not isinstance(data, Mapping):
         return None
-    return data.get("kind", "best-of" if "best_of" in data else "unet" if "init_from" in data else None)
+    kind = data.get("kind", "best-of" if "best_of" in data else "unet" if "init_from" in data else None)
+    return kind.lower() if isinstance(kind, str) else kind
 
 
 def _with_kind(data: Any) -> Any:
-    return {"kind": kind, **data} if (kind := kind_named(data)) else data
+    return {**data, "kind": kind} if (kind := kind_named(data)) else data
 
 
 _ForDensity = UNet | Threshold | PositionPrior | BestOf | Trained | Onnx | Python | Predictions | Densities

@@ -20,7 +20,7 @@ def fit(spec: Threshold, lesson: Lesson) -> Tensors:
     """Choose the blurs with the best Dice on training cases, and turn its values into log-odds."""
     cases, choices = lesson.train[:_MOST_CASES], list(product(range(2), SMOOTHINGS_MM))
     rng, progress = np.random.default_rng(lesson.seed), Progress(lesson.listener, lesson.stage, len(cases))
-    values, truths, tensors = [], [], fit_background(lesson)
+    values, truths, tensors = [], [], fit_background(lesson, spec.normalise)
     for example, truth in cases:
         voxels = rng.choice(np.flatnonzero(example.inside), _VOXELS_A_CASE)
         residue = less_background(tensors, example)

@@ -3,9 +3,20 @@
 import html
 import re
 from pathlib import Path
+from typing import Any
 
 from deepvct.engine.formats.documents import MAX_BYTES
 from deepvct.engine.formats.files import read_text
+from deepvct.engine.learning.spec import kind_named
+
+
+def as_released(data: dict[str, Any]) -> dict[str, Any]:
+    """A trial's plain data, with the later settings that make it mean what it meant then."""
+    models = data["models"] if isinstance(data.get("models"), dict) else {}
+    for model in models.values():
+        if kind_named(model) in ("unet", "threshold") and model.get("network", "fast") == "fast":
+            model.setdefault("normalise", False)
+    return data
 
 
 def released_trial_text(folder: Path) -> str:
