@@ -55,11 +55,15 @@ def predict(
     probability: Annotated[Path | None, typer.Option(help="Also write the probability, to this file.")] = None,
     outline: Annotated[Path | None, typer.Option(help="A mask of the breast. By default it is estimated.")] = None,
     spacing: SpacingText = None,
+    extrapolate: Annotated[
+        bool, typer.Option("--extrapolate", help="Go on with an image unlike the training cases, and mark the output.")
+    ] = False,
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:
     """Apply a trained model to your own image: its dense tissue, its risk map or its tumours."""
-    console.show(engine.predict(model, image, out, probability, outline, parse_spacing(spacing), device), as_json)
+    found = engine.predict(model, image, out, probability, outline, parse_spacing(spacing), device, extrapolate)
+    console.show(found, as_json)
 
 
 def score(
@@ -82,6 +86,8 @@ def score(
     from deepvct.engine.trial.folder import is_run
 
     options = (versus, outline, label, threshold, fn_weight, table, by)
+    if not is_run(truth) and (name or allow_code):
+        raise InputError(f"--name and --allow-code apply only to a run, and {truth} is none. Leave them out.")
     if not is_run(truth):
         found = engine.score(truth, prediction, *options)
         console.show(found, True) if as_json else console.show_scores(found)
@@ -139,7 +145,7 @@ def segment(
     ],
     out: NewFile,
     weight: Annotated[str, typer.Option(help="gaussian, cube or cone.")] = "gaussian",
-    width_mm: Annotated[float, typer.Option(help="Of the weight.")] = 7.0,
+    width_mm: Annotated[float, typer.Option(help="Of the gaussian or the cube.")] = 7.0,
     spacing: SpacingText = None,
     as_json: Json = False,
 ) -> None:

@@ -32,6 +32,7 @@ class Tool:
 
 
 _SPACING = Question("spacing_mm", "Spacing, mm", "numbers", "as the file states; else one number, or z, y, x")
+_NO_OR_YES = ("refuse", "go on, and mark the output")
 TOOLS = {
     "predict": Tool(
         "Apply a model to an image",
@@ -43,6 +44,7 @@ TOOLS = {
             Question("probability", "Probability to write", "new file", "none"),
             Question("outline", "Breast outline", "path", "estimated"),
             _SPACING,
+            Question("extrapolate", "If it is unlike the training cases", _NO_OR_YES),
         ),
     ),
     "reconstruct_files": Tool(
@@ -183,6 +185,8 @@ def _answer(question: Question, editor: QLineEdit | QComboBox) -> Any:
         if not all(type(each) in (int, float) for each in values) or (question.kind == "number" and len(values) != 1):
             raise InputError(f"'{question.title}' is '{text}', which is no number. Write it like 0.5.")
         return values[0] if question.kind == "number" else values
+    if question.kind == _NO_OR_YES:
+        return text == _NO_OR_YES[1]
     if question.kind == "names":
         return [name.strip() for name in text.split(",") if name.strip()]
     return str(Path(text).expanduser()) if question.kind in ("path", "new file", "new folder") else text

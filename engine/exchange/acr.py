@@ -14,7 +14,7 @@ from deepvct.engine.analysis import acr_scoring as rules
 from deepvct.engine.analysis.acr_finding import find_phantom
 from deepvct.engine.analysis.significance import clopper_pearson
 from deepvct.engine.errors import InputError, explain
-from deepvct.engine.exchange.prediction import best_model
+from deepvct.engine.exchange.model_choice import best_model
 from deepvct.engine.formats import dicom
 from deepvct.engine.formats.bundles import read_bundle, write_bundle
 from deepvct.engine.formats.files import read_json, require_empty, write_json

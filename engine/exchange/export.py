@@ -14,6 +14,7 @@ from deepvct.engine.exchange.study_export import export_study, lesion_rows, writ
 from deepvct.engine.formats.files import read_json, require_empty, write_json
 from deepvct.engine.formats.images import content_hash, read_image
 from deepvct.engine.formats.layers import read_layer
+from deepvct.engine.formats.notes import technique_note
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.formats.volumes import OUR_WORLD, World, write_volume
 from deepvct.engine.imaging.detector import Projections
@@ -24,6 +25,7 @@ from deepvct.engine.tasks.density import make_sample
 from deepvct.engine.tasks.task import is_mostly
 from deepvct.engine.trial.case import visits_of
 from deepvct.engine.trial.cohort import SPLITS, Case
+from deepvct.engine.trial.domains import sample_technique
 from deepvct.engine.trial.folder import Run
 from deepvct.engine.trial.plan import require_room
 from deepvct.engine.trial.samples import Sample
@@ -54,6 +56,8 @@ class _Item:
     """With its exposure."""
     is_synthetic: bool = True
     lesions: Sequence[Mapping[str, Any]] = ()
+    note: str = ""
+    """The image's technique, for its header."""
 
 
 def export(
@@ -167,14 +171,19 @@ def _items(
                 lesions = [each.facts_on(layers["image"].grid) for each in phantom.lesions]
             views = made.projections.views
             images = Projections(device.get(made.projections.counts), device.get(made.projections.flat), views)
-            scan = (images, Geometry(arm.system, views, phantom.grid, sample.world, spec), asdict(made.exposure))
+            scan = (
+                images,
+                Geometry(arm.system, views, phantom.grid, sample.world, spec, made.exposure.kvp, arm.physics.scatter),
+                asdict(made.exposure),
+            )
         layers |= {
             name: Volume(is_mostly(layers[name]).view(np.uint8), layers[name].grid) for name in ("truth", "breast")
         }
         group = (row.group, digest(trial.seed, trial.phantom, trial.cohort.files, row.group))
         view = sample.facts["phantom"].get("view", "CC")
         key = digest(row.sample, resolution)
-        yield row.arm, _Item(row.case, key, group, view, sample.world, layers, scan, not is_images, lesions)
+        note = technique_note(sample_technique(trial.arm(row.arm), sample.facts))
+        yield row.arm, _Item(row.case, key, group, view, sample.world, layers, scan, not is_images, lesions, note)
 
 
 def _simulated(folder: Path) -> _Item:
@@ -188,7 +197,7 @@ def _simulated(folder: Path) -> _Item:
         stack.geometry,
         read_json(folder / "exposure.json"),
     )
-    return _Item("scan", key, ("phantom", key), "CC", world, layers, scan)
+    return _Item("scan", key, ("phantom", key), "CC", world, layers, scan, note=stack.geometry.note())
 
 
 def _write(item: _Item, format: str, folder: Path) -> None:
@@ -201,7 +210,7 @@ def _write(item: _Item, format: str, folder: Path) -> None:
         paths = {"image": folder / f"images{part}" / f"{item.name}_0000.nii.gz"}
         paths["truth"] = folder / f"labels{part}" / f"{item.name}.nii.gz"
     for layer in paths.keys() & item.layers.keys():
-        write_volume(paths[layer], item.layers[layer], item.world)
+        write_volume(paths[layer], item.layers[layer], item.world, item.note if layer == "image" else "")
     if item.scan and format != "nnunet":
         made = item.scan[0]
         grid = Grid(made.counts.shape, (1, made.views.pixel_mm, made.views.pixel_mm), (0, 0, 0))
@@ -232,7 +241,7 @@ def _write_dicom(item: _Item, paths: Mapping[str, Path], projections: Path) -> N
         passed = [counts / np.maximum(flat, 1e-30) for counts, flat in zip(made.counts, made.flat, strict=True)]
         dicom_out.write_projections(projections, passed, study, technique, item.world, geometry.plain())
     if "image" in item.layers:
-        planes = dicom_out.write_planes(paths["image"], item.layers["image"], study, item.world)
+        planes = dicom_out.write_planes(paths["image"], item.layers["image"], study, item.world, item.note)
     for layer in item.layers.keys() & {"truth", "breast"}:
         dicom_out.write_segmentation(paths[layer], item.layers[layer].data, planes, study, layer == "breast")
 

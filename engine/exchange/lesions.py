@@ -15,6 +15,7 @@ from deepvct.engine.formats.volumes import OUR_WORLD, Image, check_ending, write
 from deepvct.engine.reconstruction.imported import as_mask
 from deepvct.engine.volume import Grid, Volume, resampled
 
+_LEAST_HELD = 0.9
 _NO_SCALE = "The image states no spacing, so lengths are in pixels. --spacing-mm gives one."
 
 
@@ -27,10 +28,13 @@ def features(image: str | Path, mask: str | Path, spacing_mm: Spacing = None) ->
         raise InputError(f"The mask {mask} is empty. Give one that is above 0 in the lesion.")
     if not (inside := resampled(marks, volume.grid) > 0.5).any():
         raise InputError(f"The mask {mask} marks no voxel of {image}. Save it with that image's origin and spacing.")
-    if (held := inside.sum() * volume.grid.voxel_ml / (marks.data.sum() * marks.grid.voxel_ml)) < 0.9 and len(
-        inside
-    ) > 1:
-        remarks.append(f"Only {held:.0%} of the mask lies on the image's voxels.")
+    points = np.argwhere(marks.data) * marks.grid.spacing_mm + marks.grid.origin_mm
+    held = ((points >= volume.grid.low_mm) & (points <= volume.grid.high_mm)).all(axis=1).mean()
+    if held < _LEAST_HELD and len(inside) > 1:
+        raise InputError(
+            f"Only {held:.0%} of the mask {mask} lies within {image}, so its features would be those of a part. "
+            "Save it with that image's origin and spacing, or give an image that holds the whole lesion."
+        )
     return _described(volume, inside) | {"remarks": remarks}
 
 

@@ -7,20 +7,27 @@ import numpy as np
 from scipy import special
 
 from deepvct.engine.errors import InputError
+from deepvct.engine.exchange.model_choice import best_model, domain_of
 from deepvct.engine.formats.files import require_new
 from deepvct.engine.formats.images import Spacing, read_image
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, check_ending, turned, write_volume
 from deepvct.engine.kernels.device import choose_device
+from deepvct.engine.learning.domain import Description, Domain, describe_volume
 from deepvct.engine.learning.examples import Example, resized
 from deepvct.engine.learning.models import Model, read_card_data
-from deepvct.engine.reconstruction.imported import as_reconstructed, near_grid, seat
+from deepvct.engine.learning.spec import PositionPrior, UNet
+from deepvct.engine.reconstruction.imported import as_reconstructed, check_scale, near_grid, seat
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.study import Given
 from deepvct.engine.tasks.trained import StudyModel
-from deepvct.engine.trial.folder import Run, is_run
+from deepvct.engine.trial.imported import stated_technique
 from deepvct.engine.volume import Grid, Volume, resampled, triple
 
-_SAME_UNITS = 2.0
+_MARK = "DeepVCT: extrapolated beyond what the model learnt on"
+_UNRECORDED = "The model's card is of format 1, and only its run says what it learnt on."
+_ABSOLUTE = (
+    "This model reads absolute values, so an error of 1% in the image's gain moves its density by about 10 points."
+)
 
 
 def predict(
@@ -31,11 +38,21 @@ def predict(
     outline: str | Path | None = None,
     spacing_mm: Spacing = None,
     device: str = "auto",
+    extrapolate: bool = False,
 ) -> dict[str, Any]:
     """Write the mask of dense tissue, and perhaps its probability, on the image's own voxels. Returns the density.
 
-    ``model`` is a model's folder, or a run for the model with the best validation Dice. Without a mask of the
-    breast's ``outline``, that is estimated. A risk-map or lesion-roi model writes its classes instead.
+    A risk-map or lesion-roi model writes its classes instead.
+
+    Parameters
+    ----------
+    model
+        A model's folder, or a run for the model that did best on its validation cases.
+    outline
+        For a density model, a mask of the breast. Without one the outline is estimated.
+    extrapolate
+        Go on though the image is unlike those that the model learnt on, which is otherwise refused. The result lists
+        the differences under ``outside_training``, and the files' headers are marked.
     """
     targets = [Path(each) for each in (out, probability) if each]
     for target in targets:
@@ -44,73 +61,108 @@ def predict(
     if len({each.absolute() for each in targets}) < len(targets):
         raise InputError(f"The mask and the probability would both be {out}. Give each a name of its own.")
     folder = best_model(Path(model))
-    if "task" in read_card_data(folder):
-        return _by_study(folder, read_image(image, spacing_mm), targets, device)
-    trained, given = Model.load(folder), read_image(image, spacing_mm)
-    card, seated = trained.card, seat(given, read_image(outline) if outline else None)
+    is_study, given = "task" in read_card_data(folder), read_image(image, spacing_mm)
+    if is_study and outline:
+        raise InputError(f"Only a density model takes an outline, so {outline} would not be used. Leave it out.")
+    if is_study:
+        found = _by_study(folder, given, targets, device, extrapolate)
+    else:
+        found = _density(folder, given, read_image(outline) if outline else None, targets, device, extrapolate)
+    warning = [f"Do not trust this result. {difference}" for difference in found["outside_training"]]
+    return found | {"model": str(folder), "remarks": [*given.remarks, *found.get("remarks", ()), *warning]}
+
+
+def _density(
+    folder: Path, given: Image, outline: Image | None, targets: list[Path], device: str, extrapolate: bool
+) -> dict[str, Any]:
+    trained = Model.load(folder)
+    card, domain = trained.card, domain_of(folder, trained.card.training)
+    if isinstance(card.model, PositionPrior):
+        raise InputError(f"{folder} holds the position prior, which never sees the image. Choose another model.")
+    seated = seat(given, outline, _thickness_around_slab(domain, given))
     whole = card.reconstruction.model_copy(update={"slab_mm": None, "planes": None})
     grid = near_grid(whole.grid(seated.box), seated.image.grid)
     values, inside = as_reconstructed(seated.image, grid), resampled(seated.outline, grid) > 0.5
-    remarks = [*given.remarks, *["The breast's outline was estimated from the image."] * (outline is None)]
-    if not inside.any() or (typical := float(np.median(values[inside]))) * card.typical_value <= 0:
-        raise InputError(f"The breast in {image} is not brighter than 0, as in training. Give attenuation, with air 0.")
-    if not 1 / _SAME_UNITS < typical / card.typical_value < _SAME_UNITS:
-        values *= card.typical_value / typical
-        remarks.append(
-            f"Its values are in other units than the training images', and were multiplied by "
-            f"{card.typical_value / typical:.3g}. Do not trust the result without fine-tuning on such images."
-        )
+    if not inside.any() or np.median(values[inside]) <= 0:
+        raise InputError(f"The breast in {given.source} is not brighter than 0. Give attenuation, with air 0.")
     side = (grid.low_mm + grid.high_mm * (1, 1, 0)) / (2, 2, 1)
     source = triple((side + card.source_mm - grid.origin_mm) / grid.spacing_mm)
-    log_odds = trained.predictor(choose_device(device).kind)(Example(values, inside, grid.spacing_mm, source))
+    example, own_mm = Example(values, inside, grid.spacing_mm, source), seated.image.grid.spacing_mm
+    description = describe_volume(example) | {"plane_spacing_mm": own_mm[0], "pixel_mm": max(own_mm[1:])}
+    if not _thickness_around_slab(domain, given):
+        description["thickness_mm"] = description["imaged_mm"]
+    is_standardised = isinstance(card.model, UNet) and card.model.network != "fast"
+    is_absolute = not (is_standardised or getattr(card.model, "normalise", False))
+    differences = _differences(domain, description, given, is_absolute)
+    _refuse(differences, given, extrapolate)
+    log_odds = trained.predictor(choose_device(device).kind)(example)
     chance = resampled(Volume(special.expit(log_odds.astype(np.float32)), grid), seated.image.grid, inside)
     chance *= seated.outline.data
     mask, breast = chance >= np.float32(card.threshold * (1 - 1e-6)), int(seated.outline.data.sum())
     for target, data in zip(targets, (mask.view(np.uint8), chance), strict=False):
-        write_volume(target, *turned(Volume(data, seated.image.grid), seated.world, (given.world or OUR_WORLD).axes))
+        stored = turned(Volume(data, seated.image.grid), seated.world, (given.world or OUR_WORLD).axes)
+        write_volume(target, *stored, _MARK if differences else "")
     voxel_ml, dense = seated.image.grid.voxel_ml, float(chance.sum(dtype=float))
+    remarks = [] if outline else ["The breast's outline was estimated from the image."]
     return {
         "density": dense / breast,
+        "validation_error_pp": card.density_error_pp,
         "mask_density": int(mask.sum()) / breast,
         "dense_ml": dense * voxel_ml,
         "breast_ml": breast * voxel_ml,
         "threshold": card.threshold,
-        "model": str(folder),
-        "remarks": remarks,
+        "outside_training": differences,
+        "remarks": [*remarks, _ABSOLUTE] if is_absolute else remarks,
     }
 
 
-def _by_study(folder: Path, given: Image, targets: list[Path], device: str) -> dict[str, Any]:
+def _thickness_around_slab(domain: Domain | None, image: Image) -> float | None:
+    """The training breasts' thickness, if the image is just as thick as the slabs that were cut from them."""
+    if domain is None or not {"imaged_mm", "thickness_mm"} <= set(domain.ranges):
+        return None
+    thinnest_mm, (_, slab_mm) = image.volume().grid.size_mm.min(), domain.ranges["imaged_mm"]
+    is_slab = np.isclose(thinnest_mm, slab_mm, rtol=0.02) and not domain.holds("thickness_mm", thinnest_mm)
+    return float(np.mean(domain.ranges["thickness_mm"])) if is_slab else None
+
+
+def _by_study(folder: Path, given: Image, targets: list[Path], device: str, extrapolate: bool) -> dict[str, Any]:
     """The classes and the lesions' probability, stretched back onto the image's own pixels."""
     trained = StudyModel.load(folder)
-    task, read = trained.card.task, study_of(trained.card.task).import_sample
-    if trained.card.model.kind != "segmenter" or read is None:
+    task, study = trained.card.task, study_of(trained.card.task)
+    if trained.card.model.kind != "segmenter" or study.import_sample is None:
         raise InputError(f"{folder} holds no network that labels pixels. For an acr run, use 'deepvct acr'.")
-    found, shape = trained.predictor(choose_device(device).kind)(read(task, Given(given))), given.planes.shape
+    if not study.is_sliced:
+        check_scale(given.source, given.volume().grid)
+    sample, shape = study.import_sample(task, Given(given)), given.planes.shape
+    description = study.describe(sample)
+    if "side_mm" in description:
+        del description["side_pixels"]
+    if "pixel_mm" in description:
+        description["pixel_mm"] = max(given.volume().grid.spacing_mm[1:])
+    differences = _differences(domain_of(folder, trained.card.training), description, given, False)
+    _refuse(differences, given, extrapolate)
+    found = trained.predictor(choose_device(device).kind)(sample)
     grid = Grid(shape, triple([1, *(each or 1 for each in given.spacing_mm)][-3:]), (0, 0, 0))
     nearest = np.ix_(
         *(((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(shape, found["labels"].grid.shape, strict=True))
     )
     labels, chance = found["labels"].data[nearest], resized(found["probability"].data.astype(np.float32), shape)
     for target, data in zip(targets, (labels, chance), strict=False):
-        write_volume(target, Volume(data, grid), given.world or OUR_WORLD)
-    return {
-        "task": task.kind,
-        "pixels": np.bincount(labels.ravel()).tolist(),
-        "model": str(folder),
-        "remarks": list(given.remarks),
-    }
+        write_volume(target, Volume(data, grid), given.world or OUR_WORLD, _MARK if differences else "")
+    return {"task": task.kind, "pixels": np.bincount(labels.ravel()).tolist(), "outside_training": differences}
 
 
-def best_model(folder: Path) -> Path:
-    """A model's own folder; or of a run, or of one of its models with several trainings, the best on validation."""
-    run = next((each for each in (folder, folder.absolute().parent.parent) if is_run(each)), None)
-    if run is None or (folder / "model.json").exists():
-        return folder
-    models = Run(run).models.dropna(subset="folder")
-    models = models if run is folder else models[models["model"] == folder.name]
-    if models.empty:
-        raise InputError(f"{folder} holds no model that was trained there. Choose a folder under a run's models/.")
-    if "validation_loss" in models:
-        return run / models["folder"][models["validation_loss"].fillna(np.inf).idxmin()]
-    return run / models["folder"][models["validation_dice"].fillna(0).idxmax()]
+def _differences(domain: Domain | None, description: Description, image: Image, is_absolute: bool) -> list[str]:
+    """How an image differs from what a model learnt on. What its file states counts before what was measured."""
+    known = {name: value for name, value in description.items() if is_absolute or name != "values"}
+    return list(domain.differences(known | stated_technique(image))) if domain else [_UNRECORDED]
+
+
+def _refuse(differences: list[str], image: Image, extrapolate: bool) -> None:
+    if differences and not extrapolate:
+        listed = "".join(f"\n- {difference}" for difference in differences)
+        raise InputError(
+            f"{image.source} is unlike what the model learnt on, so its answer could be far out.{listed}\n"
+            "Check the spacing, or train on such images. "
+            "--extrapolate, or extrapolate=True, goes on and marks the output."
+        )

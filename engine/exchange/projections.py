@@ -11,10 +11,11 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.formats import dicom
 from deepvct.engine.formats.files import read_json, write_json
 from deepvct.engine.formats.images import files_of, read_image
+from deepvct.engine.formats.notes import technique_note
 from deepvct.engine.formats.volumes import World, shape_text, write_volume
 from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import Views
-from deepvct.engine.imaging.spec import System
+from deepvct.engine.imaging.spec import System, technique_of
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import parse
 from deepvct.engine.volume import Grid, Volume
@@ -35,6 +36,12 @@ class Geometry:
     kvp: float | None = None
     has_scatter: bool = True
     """CT's corrections need these two."""
+
+    def note(self, method: str | None = None) -> str:
+        """The technique of a reconstruction of these projections, for its file's header."""
+        return technique_note(
+            technique_of(self.system, self.kvp, self.box.size_mm[0], method or self.reconstruction.method)
+        )
 
     def plain(self) -> dict[str, Any]:
         return {

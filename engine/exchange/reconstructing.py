@@ -18,7 +18,9 @@ from deepvct.engine.phantoms.phantom import seated_grid
 from deepvct.engine.reconstruction.methods import reconstruct_regions
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import parse
+from deepvct.engine.trial.idle import check_scan_settings
 from deepvct.engine.trial.plan import require_room, scan_bytes
+from deepvct.engine.trial.spec import Arm
 
 VALUES = ("auto", "counts", "line-integrals")
 GEOMETRIES = ("headers", "system")
@@ -68,7 +70,7 @@ def reconstruct_files(
     if (layout := stack.geometry) and geometry == "headers":
         differs = scanner and scanner.model_dump(exclude={"name"}) != layout.system.model_dump(exclude={"name"})
         remarks += [
-            f"The geometry that the files record, of '{layout.system.name}', was used, and not the system."
+            f"The geometry that the files record, of '{layout.system.label}', was used, and not the system."
         ] * bool(differs)
         if thickness_mm or spacing_mm:
             raise InputError("The files record their exact geometry. To change it, add --geometry system.")
@@ -86,10 +88,12 @@ def reconstruct_files(
                 "The breast touches the last column, so the views were mirrored to put the chest wall first."
             )
     spec = parse(Reconstruction, layout.reconstruction.model_dump() | dict(settings or {}), under="reconstruction")
+    asked = [f"reconstruction.{key}" for key in settings or {}]
+    check_scan_settings(Arm(system=layout.system, reconstruction=spec), asked)
     require_room(scan_bytes(layout.box, layout.views, spec.grid(layout.box), spec), 0, out)
     made, kvp = Projections(counts, air, layout.views, layout.has_scatter), layout.kvp or 0
     (volume,) = reconstruct_regions(made, layout.box, layout.system, kvp, spec, [spec.grid(layout.box)], chosen)
-    write_volume(out, volume, layout.world)
+    write_volume(out, volume, layout.world, layout.note(spec.method))
     about = {"file": str(out), "shape": list(volume.grid.shape), "spacing_mm": list(volume.grid.spacing_mm)}
     return about | {"views": len(counts), "method": spec.method, "device": chosen.name, "remarks": remarks}
 

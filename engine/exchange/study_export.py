@@ -9,6 +9,7 @@ import pandas as pd
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.layers import Layers
+from deepvct.engine.formats.notes import technique_note
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.formats.volumes import write_volume
 from deepvct.engine.kernels.device import Device
@@ -16,6 +17,7 @@ from deepvct.engine.progress import Listener, Progress
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.trial.case import visits_of
 from deepvct.engine.trial.cohort import Case
+from deepvct.engine.trial.domains import sample_technique
 from deepvct.engine.trial.folder import Run
 from deepvct.engine.volume import Grid, Volume
 
@@ -31,12 +33,14 @@ def export_study(
     study, progress = study_of(run.trial.task), Progress(listener, "Exporting", len(rows))
     for arm, held in rows.groupby("arm", sort=False):
         folder, table, lesions = out / run.trial.arm_folders()[arm], [], []
+        settings = run.trial.arm(arm)
         for row in held.drop(columns=["error", "file"], errors="ignore").to_dict("records"):
             sample, names = Layers.open(run.store.sample(row.pop("sample"))), [row["case"]]
+            note = technique_note(sample_technique(settings, sample.facts))
             if study.remake and "file" not in sample.facts:
                 case, trial = Case.named(row["case"]), run.trial
                 sample = study.remake(
-                    trial.task, next(visits_of(trial.seed, trial.task, case, [trial.arm(arm)], device, None))
+                    trial.task, next(visits_of(trial.seed, trial.task, case, [settings], device, None))
                 )
             for layer in study.export.keys() & sample.keys():
                 whole = sample[layer]
@@ -47,7 +51,7 @@ def export_study(
                     parts = [Volume(plane[None], grid) for plane in data]
                     names = [f"{row['case']}-{plane:03}" for plane in range(len(data))]
                 for name, part in zip(names, parts, strict=True):
-                    write_volume(folder / study.export[layer] / f"{name}{_ENDINGS[format]}", part)
+                    write_volume(folder / study.export[layer] / f"{name}{_ENDINGS[format]}", part, note=note)
             table += [row | {"case": name} for name in names]
             lesions += lesion_rows(row["case"], sample.facts.get("lesions", ()))
             progress.advance()

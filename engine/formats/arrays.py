@@ -9,6 +9,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats import inflation
+from deepvct.engine.formats.notes import read_note
 from deepvct.engine.formats.volumes import Image, World, as_grey, check_size
 from deepvct.engine.volume import Triple
 
@@ -96,7 +97,7 @@ def read_tiff(path: Path) -> Image:
         raise
     except Exception as error:  # Its readers fail in many ways on a damaged file.
         raise InputError(f"{path} cannot be read as TIFF: {error!s:.120}. Check that it is whole.") from None
-    return Image(data, spacing[-data.ndim :], world, "TIFF")
+    return Image(data, spacing[-data.ndim :], world, "TIFF", read_note(notes.get("note")))
 
 
 def _check_segments(path: Path, file: Any) -> None:
@@ -108,11 +109,13 @@ def _check_segments(path: Path, file: Any) -> None:
                 inflation.check_stream(path, start, math.prod(first.chunks) * first.dtype.itemsize, kind, count)
 
 
-def write_tiff(path: Path, data: np.ndarray, spacing_mm: Triple, world: World) -> None:
-    """As ImageJ writes a stack, with one more line for the world."""
+def write_tiff(path: Path, data: np.ndarray, spacing_mm: Triple, world: World, note: str = "") -> None:
+    """As ImageJ writes a stack, with more lines for the world and a note."""
     import tifffile
 
     notes = {"axes": "ZYX", "unit": "mm", "spacing": spacing_mm[0], "world": json.dumps(world.plain())}
+    if note:
+        notes["note"] = note
     tifffile.imwrite(path, data, imagej=True, resolution=(1 / spacing_mm[2], 1 / spacing_mm[1]), metadata=notes)
 
 

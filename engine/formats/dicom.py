@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.inflation import ALWAYS_READ_BYTES, BARE_DEFLATE, check_stream
+from deepvct.engine.formats.notes import read_note
 from deepvct.engine.formats.volumes import Image, World, as_grey, check_size
 
 _BEFORE_META = 144  # The preamble, DICM, and the element that gives the length of the rest.
@@ -79,10 +80,28 @@ def read_dicom(paths: Sequence[Path], source: Path) -> Image:
         spacing = _pixel_spacing(first, remarks)
         if first.header.get("PhotometricInterpretation") == "MONOCHROME1":
             remarks.append("It is MONOCHROME1, so its values were inverted: brighter is more attenuating.")
-        facts = {name: value for name, keyword in FACTS.items() if (value := first.number(keyword)) is not None}
+        facts = _technique(first)
         if len(frames) == 1:
             return Image(data[0], spacing, world, "DICOM", facts, tuple(remarks))
         return Image(data, (gap_mm, *spacing), world, "DICOM", facts, tuple(remarks))
+
+
+def _technique(frame: Frame) -> dict[str, Any]:
+    """A tomosynthesis volume keeps its technique in its acquisition sequence, and one of ours in its comments."""
+    acquisitions = (
+        replace(frame, header=each, groups=()) for each in frame.header.get("XRay3DAcquisitionSequence", ())
+    )
+    facts: dict[str, Any] = {
+        name: value
+        for source in (*acquisitions, frame)
+        for name, keyword in FACTS.items()
+        if (value := source.number(keyword)) is not None
+    }
+    if (model := frame.header.get("ManufacturerModelName")) and model != PRIVATE_CREATOR:
+        facts["system"] = str(model)
+    if intent := frame.header.get("PresentationIntentType"):
+        facts["intent"] = str(intent).lower()
+    return facts | read_note(frame.header.get("ImageComments"))
 
 
 @contextmanager

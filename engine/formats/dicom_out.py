@@ -22,7 +22,11 @@ from deepvct.engine.volume import Volume
 AIR_VALUE = 40_000
 """What a projection holds where the beam is unattenuated. Noise has room above it."""
 _ELEMENTS = {"W": "TUNGSTEN", "Mo": "MOLYBDENUM", "Rh": "RHODIUM", "Al": "ALUMINUM", "Ag": "SILVER", "Cu": "COPPER"}
-_VIEWS = {"CC": ("399162004", "cranio-caudal"), "ML": ("399260004", "medio-lateral")}
+_VIEWS = {
+    "CC": ("399162004", "cranio-caudal"),
+    "ML": ("399260004", "medio-lateral"),
+    "MLO": ("399368009", "medio-lateral oblique"),
+}
 _MAKER = {
     "Manufacturer": "DeepVCT",
     "ManufacturerModelName": "DeepVCT",
@@ -113,7 +117,7 @@ def write_projections(
         _save(file, folder / f"view-{number:03}.dcm")
 
 
-def write_planes(path: Path, volume: Volume, study: Study, world: World) -> Dataset:
+def write_planes(path: Path, volume: Volume, study: Study, world: World, note: str = "") -> Dataset:
     """In 16 bits, with a Real World Value Mapping back to the values. Returns the file, for its segmentations."""
     grid, low = volume.grid, float(volume.data.min())
     slope = (float(volume.data.max()) - low) / 65535 or 1.0
@@ -155,6 +159,7 @@ def write_planes(path: Path, volume: Volume, study: Study, world: World) -> Data
     ]
     file.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
     file.NumberOfFrames = len(pixels)
+    file.ImageComments = f"{file.ImageComments}. {note}".removesuffix(". ")
     _save(file, path)
     return file
 

@@ -166,7 +166,13 @@ def _read_folder(folder: Path) -> Image:
                 "Keep planes of one size alone in a folder, or choose one file."
             )
     remarks = [f"Skipped {path.name}, which is not an image." for path in files if path.suffix.lower() not in _PLANES]
-    numbers = [int(found[-1]) for path in chosen if (found := re.findall(r"\d+", path.stem))]
-    if len(set(np.diff(numbers))) > 1:
+    steps = np.diff([int(found[-1]) for path in chosen if (found := re.findall(r"\d+", path.stem))])
+    if len(set(steps)) > 1 and steps.min() > 0 and (steps == steps.min()).mean() > 0.5:
+        gap = int(np.argmax(steps != steps.min()))
+        raise InputError(
+            f"In {folder}, a plane seems to be missing between {chosen[gap].name} and {chosen[gap + 1].name}, "
+            "which would misplace all after it. Add it, or number the files evenly."
+        )
+    if len(set(steps)) > 1:
         remarks.append("The files' numbers are not evenly spaced. Check that none is missing.")
     return Image(np.stack(planes), (None, *first.spacing_mm), None, f"{first.format} folder", remarks=tuple(remarks))

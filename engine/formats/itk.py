@@ -12,7 +12,8 @@ import numpy as np
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.files import read_text
 from deepvct.engine.formats.inflation import check_claim, check_stream
-from deepvct.engine.formats.volumes import Image, World, as_grey, check_size
+from deepvct.engine.formats.notes import read_note
+from deepvct.engine.formats.volumes import ITK_NOTE, Image, World, as_grey, check_size
 
 _HEADER_BYTES = 10**6
 _STATES_SPACING = {
@@ -53,9 +54,10 @@ def read_itk(path: Path) -> Image:
         data = as_grey(path, data)
     if not _states_spacing(path, name, reader):
         return Image(data, (None,) * count, None, name)
+    facts = read_note(image.GetMetaData(ITK_NOTE)) if image.HasMetaDataKey(ITK_NOTE) else {}
     origin, axes = np.zeros(3), np.eye(3)
     origin[:count], axes[:count, :count] = image.GetOrigin(), np.reshape(image.GetDirection(), (count, count))
-    return Image(data, image.GetSpacing()[::-1], World(origin, axes[:, ::-1]), name)
+    return Image(data, image.GetSpacing()[::-1], World(origin, axes[:, ::-1]), name, facts)
 
 
 def _states_spacing(path: Path, name: str, reader: Any) -> bool:

@@ -13,6 +13,7 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.formats.files import replacing
 from deepvct.engine.volume import MAX_VOXELS, MAX_VOXELS_A_SIDE, Grid, Volume, triple
 
+ITK_NOTE = "ITK_FileNotes"
 _MOST_DRIFT_VOXELS = 0.25
 
 
@@ -119,8 +120,8 @@ def placed(image: Image, grid: Grid, world: World | None) -> Volume:
     return Volume(volume.data, moved)
 
 
-def write_volume(path: Path, volume: Volume, world: World = OUR_WORLD) -> None:
-    """The format follows the file's ending: NIfTI, MetaImage, NRRD, TIFF or NumPy."""
+def write_volume(path: Path, volume: Volume, world: World = OUR_WORLD, note: str = "") -> None:
+    """The format follows the file's ending: NIfTI, MetaImage, NRRD, TIFF or NumPy, which alone drops the ``note``."""
     import SimpleITK as sitk
 
     from deepvct.engine.formats.arrays import write_tiff
@@ -129,7 +130,7 @@ def write_volume(path: Path, volume: Volume, world: World = OUR_WORLD) -> None:
     first, data = world.from_point(np.array(volume.grid.origin_mm)), np.ascontiguousarray(volume.data)
     with replacing(path) as partial:
         if path.suffix.lower() in (".tif", ".tiff"):
-            write_tiff(partial, data, volume.grid.spacing_mm, first)
+            write_tiff(partial, data, volume.grid.spacing_mm, first, note)
         elif path.suffix == ".npy":
             np.save(partial, data)
         else:
@@ -137,6 +138,8 @@ def write_volume(path: Path, volume: Volume, world: World = OUR_WORLD) -> None:
             image.SetSpacing(volume.grid.spacing_mm[::-1])
             image.SetOrigin(first.origin.tolist())
             image.SetDirection(world.axes[:, ::-1].ravel().tolist())
+            if note:
+                image.SetMetaData(ITK_NOTE, note)
             sitk.WriteImage(image, str(partial), compressionLevel=1)
 
 

@@ -14,13 +14,16 @@ from safetensors.numpy import load, save
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.errors import DeepVctError, InputError
 from deepvct.engine.formats.files import read_json, replacing, write_json
+from deepvct.engine.learning.domain import Domain
 from deepvct.engine.learning.examples import Lesson, Predictor, Tensors
 from deepvct.engine.learning.spec import Learner, ModelSpec
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import Spec, parse
 from deepvct.engine.volume import Triple, triple
 
-FORMAT = 1
+FORMAT = 2
+_TYPICAL_SPREAD = 1.04
+"""How far the level of one technique's images moves with the density."""
 
 
 class Card(Spec):
@@ -35,8 +38,10 @@ class Card(Spec):
     """The grid that it learnt on."""
     source_mm: Triple
     """The middle of the source's path, from the middle of the first training case's chest-wall side."""
-    typical_value: float
-    """The median of that case's image, inside the breast."""
+    training: Domain | None = None
+    """What it learnt on."""
+    density_error_pp: float | None = None
+    """The mean absolute error of its density on the validation cases."""
     training_cases: int
     device: str
 
@@ -59,7 +64,12 @@ class Model:
         return cls(read_card(folder), read_tensors(folder / "weights.safetensors"))
 
 
-def fit_model(spec: ModelSpec, lesson: Lesson, outcomes: Callable[[Predictor], np.ndarray] | None = None) -> Model:
+def fit_model(
+    spec: ModelSpec,
+    lesson: Lesson,
+    outcomes: Callable[[Predictor], np.ndarray] | None = None,
+    training: Domain | None = None,
+) -> Model:
     """Learn from the training cases, and then fix the threshold on the validation cases.
 
     ``outcomes`` gives their histograms, where they are not scored on their own grid.
@@ -67,7 +77,9 @@ def fit_model(spec: ModelSpec, lesson: Lesson, outcomes: Callable[[Predictor], n
     tensors = _module(spec).fit(spec, lesson)
     predict, first = _predictor(spec, tensors, lesson.device), lesson.train[0][0]
     own = (count_outcomes(predict(example), example.inside, truth > 0.5)[0] for example, truth in lesson.validation)
-    threshold, dice = best_threshold(outcomes(predict) if outcomes else np.array(list(own)))
+    counts = outcomes(predict) if outcomes else np.array(list(own))
+    threshold, dice = best_threshold(counts)
+    errors = (counts.sum(axis=1) @ metrics.PROBABILITIES - counts[:, 1].sum(axis=1)) / counts.sum(axis=(1, 2))
     side = (np.multiply(first.image.shape, (1, 1, 0)) - 1) / 2
     card = Card(
         model=spec,
@@ -75,7 +87,8 @@ def fit_model(spec: ModelSpec, lesson: Lesson, outcomes: Callable[[Predictor], n
         validation_dice=dice,
         reconstruction=lesson.reconstruction,
         source_mm=triple((first.source - side) * first.spacing_mm),
-        typical_value=float(np.median(first.image[first.inside])),
+        training=training,
+        density_error_pp=100 * float(np.abs(errors).mean()),
         training_cases=len(lesson.train),
         device=lesson.device,
     )
@@ -108,9 +121,23 @@ def read_card(folder: Path) -> Card:
     path = folder / "model.json"
     if "task" in (data := read_card_data(folder)):
         raise InputError(f"{folder} holds a model of another task than density. Choose one of a density trial.")
+    if data.get("format") == 1:
+        data = _from_format_1(data)
     if not isinstance((card := parse(Card, data, str(path))).model, Learner):
         raise InputError(f"{path} describes no model that DeepVCT trained. Choose a folder under a run's models/.")
     return card
+
+
+def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
+    """Such a model reads absolute values. Of what it learnt on, its card has only one case's median value."""
+    typical, model = data.get("typical_value"), data.get("model")
+    data = {key: value for key, value in data.items() if key != "typical_value"}
+    if isinstance(model, dict) and model.get("kind") in ("unet", "threshold"):
+        data["model"] = model | {"normalise": False}
+    if isinstance(typical, float):
+        ranges = {"values": (typical / _TYPICAL_SPREAD, typical * _TYPICAL_SPREAD)}
+        data["training"] = {"modality": "tomosynthesis", "ranges": ranges}
+    return data
 
 
 def write_tensors(path: Path, tensors: Tensors) -> None:

@@ -89,8 +89,6 @@ class OnResNet(nn.Module):
 def fit(spec: Segmenter, lesson: Lesson[Any], planes_of: Callable[[Any], Planes], classes: int) -> Tensors:
     """``planes_of`` prepares one of the lesson's cases. The last class is the rare one, which patches may seek."""
     weights = spec.class_weights or (1.0,) * classes
-    if len(weights) != classes:
-        raise InputError(f"{lesson.stage}: class_weights needs {classes} numbers here, not {len(weights)}. Change it.")
     learn, check = (_images(map(planes_of, cases)) for cases in (lesson.train, lesson.validation))
     network = _network(spec, shape := np.array([len(learn[0][0]), classes]), lesson.device, lesson.seed)
     if lesson.weights and isinstance(network, OnResNet):

@@ -12,6 +12,8 @@ from deepvct.engine.reconstruction.filters import alias_window
 from deepvct.engine.volume import Grid, Volume, along, overlaps, resampled
 
 _OUTLINE_MM, _OUTLINE_SMOOTHING_MM, _OUTLINE_SHARE = 1.0, 1.5, 0.3
+_OUTERMOST_SHARE = 0.92
+_SIDES_MM = (35.0, 1000.0)
 _TIGHT = 0.04
 _SAME_SPACING = 0.02
 
@@ -28,23 +30,28 @@ class Seated:
     world: World
 
 
-def seat(image: Image, outline: Image | None = None) -> Seated:
+def seat(image: Image, outline: Image | None = None, thickness_mm: float | None = None) -> Seated:
     """The planes' axis is the one with the odd spacing. The chest wall is the side that the breast touches most.
 
-    Without ``outline``, that is estimated.
+    Without ``outline``, that is estimated. ``thickness_mm`` is the breast's, if the image is only a slab of it.
     """
     if image.data.ndim != 3:
         raise InputError(f"{image.source} is one plane, but the models label volumes. Give a reconstructed volume.")
     if not np.isfinite(image.data).all():
         raise InputError(f"{image.source} holds NaN or infinite values. Replace them, for example by 0.")
     stored, world = image.volume(), image.world or OUR_WORLD
+    check_scale(image.source, stored.grid)
     given = outline and Volume(resampled(as_mask(outline, stored.grid, image.world), stored.grid) > 0.5, stored.grid)
     spacing = np.log(stored.grid.spacing_mm)
     odd = [k for k in range(3) if np.ptp(np.delete(spacing, k)) < 0.05 < np.ptp(spacing)]
     axes = np.roll(world.axes, -(odd[0] if len(odd) == 1 else 0), axis=1)
     axes = axes * ((-1, -1, 1) if axes[2, 0] < -0.9 else 1)  # With planes that lie level, the tube is toward the head.
     volume, own = turned(stored, world, axes)
-    inside = turned(given, world, axes)[0] if given else Volume(estimate_outline(volume), volume.grid)
+    inside = (
+        turned(given, world, axes)[0]
+        if given
+        else Volume(estimate_outline(volume, image.facts.get("thickness_mm", thickness_mm)), volume.grid)
+    )
     if not inside.data.any():
         raise InputError(f"No breast was found in {(outline or image).source}. Give a mask of its outline.")
     shadow = inside.data.any(axis=0)
@@ -68,6 +75,16 @@ def seat(image: Image, outline: Image | None = None) -> Seated:
     )
 
 
+def check_scale(source: str, grid: Grid) -> None:
+    """Refuse an image that is too small or too large to show a breast, as when its spacing is in other units."""
+    if not _SIDES_MM[0] <= (side_mm := grid.size_mm.max()) <= _SIDES_MM[1]:
+        spacing = " x ".join(f"{step:.3g}" for step in grid.spacing_mm[len(grid.shape) - 2 - (grid.shape[0] > 1) :])
+        raise InputError(
+            f"With its spacing of {spacing} mm, {source} is {side_mm:.3g} mm across, which is no breast. "
+            "Is the spacing in other units? Give it in mm, with --spacing-mm Z,Y,X or spacing_mm."
+        )
+
+
 def as_mask(mask: Image, grid: Grid, world: World | None) -> Volume:
     """A file of two values as true and false, in the frame of its image."""
     if not is_mask(mask.data):
@@ -83,8 +100,12 @@ def is_mask(data: np.ndarray) -> bool:
     return bool((top == 0 or top >= 1) and ((data == 0) | (data == top)).all())
 
 
-def estimate_outline(volume: Volume) -> np.ndarray:
-    """In each smoothed plane, what rises over a share of the way from the air to the breast, with its holes filled."""
+def estimate_outline(volume: Volume, thickness_mm: float | None = None) -> np.ndarray:
+    """In each smoothed plane, what rises over a share of the way from the air to the breast, with its holes filled.
+
+    Tomosynthesis hardly shows the rounded edge in depth, but its values fall as the breast thins. So the share grows
+    with a plane's distance from the middle one.
+    """
     grid = volume.grid
     small = grid.divided(np.minimum(grid.shape, np.ceil(grid.size_mm / _OUTLINE_MM)).astype(int))
     data = ndimage.gaussian_filter(resampled(volume, small), _OUTLINE_SMOOTHING_MM / np.array(small.spacing_mm))
@@ -93,9 +114,9 @@ def estimate_outline(volume: Volume) -> np.ndarray:
         return np.zeros(grid.shape, bool)
     corners = data[:, [0, 0, -1, -1], [0, -1, 0, -1]].mean(axis=0)
     air, tissue = np.sort(corners)[:2].mean(), np.median(data[middle])
-    regions, _ = ndimage.label(
-        [ndimage.binary_fill_holes(each) for each in data > air + _OUTLINE_SHARE * (tissue - air)]
-    )
+    heights = np.abs(small.centres_mm(0) - small.centres_mm(0).mean()) / (max(thickness_mm or 0, grid.size_mm[0]) / 2)
+    shares = np.maximum(_OUTLINE_SHARE, _OUTERMOST_SHARE * heights)[:, None, None]
+    regions, _ = ndimage.label([ndimage.binary_fill_holes(each) for each in data > air + shares * (tissue - air)])
     largest = regions == 1 + np.bincount(regions.ravel(), minlength=2)[1:].argmax()
     return resampled(Volume(largest, small), grid) > 0.5
 

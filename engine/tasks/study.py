@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from deepvct.engine.errors import InputError
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.learning.examples import Lesson, Tensors
 from deepvct.engine.tasks.findings import Findings, View
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from deepvct.engine.formats.tables import Row
     from deepvct.engine.formats.volumes import Image
     from deepvct.engine.phantoms.phantom import Phantom
+    from deepvct.engine.phantoms.spec import PhantomSpec
     from deepvct.engine.tasks.visit import Visit
 
 Predict = Callable[[Layers], Layers]
@@ -68,6 +70,38 @@ class Work:
     """In each of those."""
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What one model will meet, as far as that is known before the run."""
+
+    name: str
+    model: Any
+    phantoms: Sequence["PhantomSpec"]
+    """The extreme draws of the arms that it learns on and is tested on. A cohort of images has none."""
+    scanners: Sequence[str]
+    """The kind of system in each of those arms."""
+    training_cases: int
+    rows: Sequence["Row | None"]
+    """For each image from a file, its row of the cohort's table."""
+    has_masks: bool
+
+    def require_lesions(self, group: str, why: str) -> None:
+        if any(not getattr(phantom, group) or not getattr(phantom, group).number for phantom in self.phantoms):
+            raise InputError(f"{why}, but a phantom has none. Give phantom.{group} a count of at least 1.")
+
+    def require_class_weights(self, classes: int) -> None:
+        if (weights := getattr(self.model, "class_weights", None)) is not None and len(weights) != classes:
+            raise InputError(
+                f"models.{self.name}.class_weights needs {classes} numbers, not {len(weights)}. Change it."
+            )
+
+
+def describe_pixels(sample: Layers) -> dict[str, float]:
+    """The spacing and the spread of values of a sample's first layer."""
+    image = next(iter(sample.values()))
+    return {"pixel_mm": image.grid.spacing_mm[2], "values": float(np.abs(image.data.astype(np.float32)).mean())}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Study(Task):
     """Each function takes the task's settings first."""
@@ -81,6 +115,10 @@ class Study(Task):
     """From a sample and its prediction."""
     work: Callable[[Any, Mapping[str, Any]], Work]
     """From the settings of the arm's largest phantom."""
+    check: Callable[[Any, Setup], None] = lambda spec, setup: None
+    """Refuses, for the plan, what a model could not be fitted or tested on."""
+    describe: Callable[[Layers], dict[str, float]] = describe_pixels
+    """Some of `learning.domain.QUANTITIES`, from a sample's image alone."""
     fit: Callable[[Any, Any, Lesson[Layers]], Tensors] | None = None
     import_sample: Callable[[Any, Given], Layers] | None = None
     make_phantom: Callable[[Any, np.random.Generator], "Phantom"] | None = None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.files import replacing, write_json
+from deepvct.engine.learning.domain import Domain
 from deepvct.engine.learning.examples import Tensors
 from deepvct.engine.learning.models import FORMAT, read_card_data, read_tensors, write_tensors
 from deepvct.engine.learning.spec import ModelSpec
@@ -25,6 +26,10 @@ class StudyCard(Spec):
     simulated_cases: int
     own_cases: int
     device: str
+    training: Domain | None = None
+    """What it learnt on, which a card of format 1 does not say."""
+    validation_score: float | None = None
+    """Of a network: the task's main metric on the validation cases."""
 
 
 @dataclass(frozen=True, eq=False)

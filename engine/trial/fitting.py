@@ -12,11 +12,13 @@ import numpy as np
 
 from deepvct.engine.formats.files import PARTIAL, read_json, remove, write_json
 from deepvct.engine.kernels.device import choose_device
+from deepvct.engine.learning.domain import Domain
 from deepvct.engine.learning.examples import Lesson, Predictor
 from deepvct.engine.learning.models import Model, fit_model, read_card, read_tensors, write_tensors
 from deepvct.engine.learning.spec import BestOf, Densities, Entry, Learner, Outsider, Trained, UNet
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.trial.cohort import Case
+from deepvct.engine.trial.domains import training_domain
 from deepvct.engine.trial.lineage import Training, trainings
 from deepvct.engine.trial.outsiders import Labeller, Outsiders
 from deepvct.engine.trial.pool import Workers, run_all
@@ -148,6 +150,7 @@ class _Trainer:
         self._trial, self._keys, self._store, self._device, self._listener = trial, keys, store, device, listener
         self._scratch = store.checkpoint("").with_name(f"{PARTIAL}scratch-{uuid.uuid4().hex[:8]}")
         self._prepared: object = None
+        self._domains: dict[str, Domain] = {}
 
     def clear(self) -> None:
         remove(self._scratch)
@@ -157,10 +160,10 @@ class _Trainer:
         return [[key for case, key in held.items() if case.split == split] for split in ("train", "validation")]
 
     def key(self, training: Training, parent: Fit | None) -> str:
-        seeds = (self._trial.seed, training.seed)
-        return digest(
-            DENSITY_TRAINING_VERSION, _learnt(training.spec), *seeds, *self._samples(training), parent and parent.key
-        )
+        seeds, settings = (self._trial.seed, training.seed), _learnt(training.spec).model_dump(mode="json")
+        if settings.get("normalise") is False:
+            del settings["normalise"]  # Models from before that setting keep their names.
+        return digest(DENSITY_TRAINING_VERSION, settings, *seeds, *self._samples(training), parent and parent.key)
 
     def fit(self, training: Training, parent: Fit | None) -> Fit:
         trial, store, arm = self._trial, self._store, str(training.arm)
@@ -187,9 +190,12 @@ class _Trainer:
             reconstruction=trial.arm(arm).reconstruction,
         )
 
+        if arm not in self._domains:
+            self._domains[arm] = training_domain(trial.task, trial.arm(arm), [*map(store.sample, train), *paths])
+
         def outcomes(predict: Predictor) -> np.ndarray:
             return np.array([sample.score(predict(sample.example))[1][0] for sample in map(Sample, paths)])
 
-        fit_model(spec, lesson, outcomes).save(store.model(key))
+        fit_model(spec, lesson, outcomes, self._domains[arm]).save(store.model(key))
         remove(checkpoint)
         return _saved(key, store.model(key), self._device)

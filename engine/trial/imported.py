@@ -8,7 +8,8 @@ import numpy as np
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import read_image, read_volume
 from deepvct.engine.formats.layers import Layers
-from deepvct.engine.formats.volumes import OUR_WORLD, turned
+from deepvct.engine.formats.notes import TECHNIQUE
+from deepvct.engine.formats.volumes import OUR_WORLD, Image, turned
 from deepvct.engine.phantoms.imported import import_phantom
 from deepvct.engine.phantoms.label_tables import load_labels
 from deepvct.engine.phantoms.phantom import Phantom
@@ -27,19 +28,25 @@ def subject_phantom(subject: Subject) -> Phantom:
     return import_phantom(volume, world, load_labels(subject.files.labels), str(subject.image)).phantom
 
 
-def subject_image(subject: Subject) -> tuple[Seated, Volume]:
-    """The image, and its mask in the same frame."""
+def subject_image(subject: Subject) -> tuple[Seated, Volume, dict[str, Any]]:
+    """The image, its mask in the same frame, and the technique that its file states."""
     image = read_image(subject.image, subject.files.spacing_mm)
     seated, stored = seat(image, read_image(subject.outline) if subject.outline else None), image.volume().grid
     mask = Volume(resampled(as_mask(read_image(str(subject.mask)), stored, image.world), stored), stored)
-    return seated, Volume(turned(mask, image.world or OUR_WORLD, seated.world.axes)[0].data, seated.image.grid)
+    seated_mask = Volume(turned(mask, image.world or OUR_WORLD, seated.world.axes)[0].data, seated.image.grid)
+    return seated, seated_mask, stated_technique(image)
 
 
 def study_sample(task: TaskSpec, subject: Subject) -> Layers:
     if (read := study_of(task).import_sample) is None:
         raise InputError(f"The {task.kind} task needs each breast with and without lesions. Give phantoms, not images.")
     image = read_image(subject.image, subject.files.spacing_mm)
-    return read(task, Given(image, read_image(subject.mask) if subject.mask else None, subject.row))
+    sample = read(task, Given(image, read_image(subject.mask) if subject.mask else None, subject.row))
+    return Layers(sample, sample.facts | {"technique": stated_technique(image)})
+
+
+def stated_technique(image: Image) -> dict[str, Any]:
+    return {name: image.facts[name] for name in TECHNIQUE if name in image.facts}
 
 
 def imported_samples(
@@ -50,7 +57,7 @@ def imported_samples(
         sample = study_sample(task, subject)
         yield from ((dict(sample), {"phantom": {}, "measures": {}, **sample.facts}) for _ in arms)
         return
-    seated, mask = subject_image(subject)
+    seated, mask, technique = subject_image(subject)
     breast = Volume(np.maximum(seated.outline.data, mask.data), mask.grid)
     for arm in arms:
         spec = arm.reconstruction
@@ -64,4 +71,4 @@ def imported_samples(
             "breast_ml": float(breast.data.sum(dtype=float)) * mask.grid.voxel_ml,
         }
         measures["dense_share"] = float(mask.data.sum(dtype=float) / breast.data.sum(dtype=float))
-        yield layers, {"phantom": {}, "measures": measures}
+        yield layers, {"phantom": {}, "measures": measures, "technique": technique}

@@ -8,28 +8,31 @@ from pathlib import Path
 
 import numpy as np
 
-from deepvct.engine.errors import DeepVctError, InputError
+from deepvct.engine.errors import DeepVctError
 from deepvct.engine.formats.bundles import read_bundle, write_bundle
 from deepvct.engine.formats.files import remove
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.kernels.device import choose_device
-from deepvct.engine.learning.examples import Lesson
+from deepvct.engine.learning.examples import Lesson, Tensors
 from deepvct.engine.learning.models import read_tensors, write_tensors
 from deepvct.engine.learning.pretrained import Weights
-from deepvct.engine.learning.spec import Entry, Learner
+from deepvct.engine.learning.spec import Entry, Learner, Observer, StudyNetwork
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.spec import TaskSpec
 from deepvct.engine.tasks.study import Tested
 from deepvct.engine.tasks.trained import StudyCard, StudyModel
 from deepvct.engine.trial.cohort import Case
+from deepvct.engine.trial.domains import training_domain
 from deepvct.engine.trial.fitting import SampleKeys
 from deepvct.engine.trial.inputs import Inputs
 from deepvct.engine.trial.lineage import Training, trainings
 from deepvct.engine.trial.pool import Workers, run_all
-from deepvct.engine.trial.spec import Trial
+from deepvct.engine.trial.spec import Arm, Trial
 from deepvct.engine.trial.splits import deal
 from deepvct.engine.trial.store import LEARNING_VERSION, Store, digest
+
+_MOST_VALIDATION_CASES = 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class Job:
     """One training in one split, with its tests. It holds all that a worker needs."""
 
     training: Training
+    arm: Arm
+    """The settings of the arm that it learns on."""
     split: int
     title: str
     key: str
@@ -57,7 +62,7 @@ class Job:
 
 def make_jobs(trial: Trial, keys: SampleKeys, inputs: Inputs, store: Store) -> list[Job]:
     samples = {case: Layers.open(store.sample(key)).facts for held in keys.values() for case, key in held.items()}
-    dealt, jobs = deal(trial, samples), []
+    dealt, arms, jobs = deal(trial, samples), trial.arms(), []
     for training, split in (
         (each, k) for each in trainings(trial.entries(), trial.arm_levels()) for k in range(len(dealt))
     ):
@@ -68,13 +73,9 @@ def make_jobs(trial: Trial, keys: SampleKeys, inputs: Inputs, store: Store) -> l
             [keys[arm][case] for case in cases if own[case] == name and isinstance(spec, Learner)]
             for name, cases in (("train", learnt), ("validation", keys[arm]))
         )
-        if isinstance(spec, Learner) and not train:
-            raise InputError(f"'{training.model}' has no training cases that are {source}. Change its learns_from.")
-        if getattr(spec, "HAS_OWN_CASES", False):
-            if len(train) < spec.seeds:
-                raise InputError(
-                    f"'{training.model}' has {spec.seeds} readers, who each need a training phantom. Add some."
-                )
+        if isinstance(spec, Learner) and len(train) < (spec.seeds if isinstance(spec, Observer) else 1):
+            raise DeepVctError(f"Too many of the training cases of '{training.model}' failed. Run again to retry them.")
+        if isinstance(spec, Observer):
             train = train[training.seed * len(train) // spec.seeds : (training.seed + 1) * len(train) // spec.seeds]
         weights, settings = inputs.weights.get(training.model), spec.model_dump(exclude={*Entry.PLACING, "weights"})
         task = (trial.task.model_dump(exclude={"scores"}), inputs.scores) if train else trial.task.shaping()
@@ -86,7 +87,7 @@ def make_jobs(trial: Trial, keys: SampleKeys, inputs: Inputs, store: Store) -> l
         tests = {a: {c.name: each for c, each in keys[a].items() if own[c] == "test"} for a in training.tested_on}
         seed = int(Case("train", training.seed).rng(trial.seed, "training").integers(2**32))
         title = training.model + f" ({', '.join(which)})" * bool(which)
-        jobs.append(Job(training, split, title, key, seed, weights, train, validation, tests))
+        jobs.append(Job(training, arms[arm], split, title, key, seed, weights, train, validation, tests))
     if not any(job.can_run for job in jobs):
         raise DeepVctError(f"No model can be run: {jobs[0].weights and jobs[0].weights.origin}. Name other weights.")
     return jobs
@@ -131,11 +132,19 @@ def do_job(task: TaskSpec, job: Job, store: Store, device: str, listener: Listen
             weights=job.weights.path if job.weights else None,
         )
         own, origin = sum("file" in each.facts for each in train), job.weights.origin if job.weights else None
-        card = StudyCard(
-            task=task, model=spec, pretrained=origin, simulated_cases=len(train) - own, own_cases=own, device=kind
-        )
         assert study.fit is not None
-        StudyModel(card, study.fit(task, spec, lesson)).save(store.model(job.key))
+        tensors = study.fit(task, spec, lesson)
+        card = StudyCard(
+            task=task,
+            model=spec,
+            pretrained=origin,
+            simulated_cases=len(train) - own,
+            own_cases=own,
+            device=kind,
+            training=training_domain(task, job.arm, [store.sample(key) for key in (*job.train, *job.validation)]),
+            validation_score=_validation_score(task, spec, tensors, validation, kind),
+        )
+        StudyModel(card, tensors).save(store.model(job.key))
         remove(checkpoint)
     predict = study.predictor(task, spec, StudyModel.load(store.model(job.key)).tensors if job.train else {}, kind)
     missing = {
@@ -150,6 +159,21 @@ def do_job(task: TaskSpec, job: Job, store: Store, device: str, listener: Listen
 
     for path, cases in missing.items():
         write_bundle(path, predictions(cases))
+
+
+def _validation_score(
+    task: TaskSpec, spec: Entry, tensors: Tensors, validation: Sequence[Layers], device: str
+) -> float | None:
+    """Losses of different kinds cannot be compared, so networks are ranked as their tests would rank them."""
+    if not isinstance(spec, StudyNetwork):
+        return None
+    predict = (study := study_of(task)).predictor(task, spec, tensors, device)
+    pairs = [(sample, predict(sample)) for sample in validation[:_MOST_VALIDATION_CASES]]
+    found = study.conclude(task, [Tested("", "", spec, 0, 0, tensors, pairs)], 0)
+    for name in (study.rank_by, *(metric.name for metric in study.metrics)):
+        if values := [row[name] for row in found.units or found.cases if np.isfinite(row.get(name, np.nan))]:
+            return float(np.mean(values))
+    return None
 
 
 def tests_of(jobs: Sequence[Job], store: Store) -> list[Tested]:
@@ -167,14 +191,16 @@ def tests_of(jobs: Sequence[Job], store: Store) -> list[Tested]:
 def publish_models(trial: Trial, jobs: Sequence[Job], store: Store, folder: Path) -> Iterator[dict[str, object]]:
     """Copy each trained model to the run's models/, and give its row of models.csv."""
     for job in jobs:
-        training, place, loss = job.training, None, np.nan
+        training, place, loss, score = job.training, None, np.nan, None
         if job.train and job.can_run:
             place = Path("models", training.model)
             if sum(each.training.model == training.model for each in jobs) > 1:
                 name = f"{trial.arm_folders()[str(training.arm)]}-seed-{training.seed}".lstrip("-")
                 place /= name + f"-split-{job.split}" * (trial.cohort.splits > 1)
             shutil.copytree(store.model(job.key), folder / place)
-            histories = [v for name, v in StudyModel.load(folder / place).tensors.items() if name.endswith("history")]
+            trained = StudyModel.load(folder / place)
+            score = trained.card.validation_score
+            histories = [values for name, values in trained.tensors.items() if name.endswith("history")]
             loss = float(np.mean([np.nanmin(each[:, 1]) for each in histories])) if histories else np.nan
         yield {
             "model": training.model,
@@ -189,5 +215,6 @@ def publish_models(trial: Trial, jobs: Sequence[Job], store: Store, folder: Path
             "state": "tested" if job.can_run else "not run",
             "pretrained": job.weights and job.weights.origin,
             "validation_loss": loss,
+            "validation_score": score,
             "folder": place and place.as_posix(),
         }

@@ -38,7 +38,7 @@ def test_a_batch_is_scored_and_what_is_no_whole_phantom_never_passes_or_fails(st
     table = pd.read_csv(tmp_path / "out" / "scores.csv")
     table.index = table["file"].str.extract(r"(\w+)\.\w+$")[0]
     assert set(table.drop(["good", "broken"])["verdict"]) <= {"no-phantom", "needs-reader"}
-    assert (len(table), table.loc["broken", "verdict"]) == (10, "unreadable")
+    assert (len(table), table.loc["broken", "verdict"]) == (len(list(folder.iterdir())), "unreadable")
     good = table.loc["good"]
     assert (good["date"], good["unit"], good[NAMES].isin([0, 0.5, 1]).all()) == ("2026-03-02", "'=1+1<script>", True)
     assert 0 < good["cnr"] < good["snr"]

@@ -154,3 +154,10 @@ def test_real_dicom_files_are_read_rightly_or_refused_with_their_cause(shared_da
             engine.read_image(folder / f"{name}.dcm")
     shutil.copy(folder / "ge_dose_report.dcm", write_series(tmp_path, VOXELS))
     assert "Skipped ge_dose_report.dcm" in engine.read_image(tmp_path).remarks[0]
+
+
+def test_a_folder_of_planes_that_lacks_one_is_refused(tmp_path):
+    for number in (0, 1, 2, 4, 5):
+        np.save(tmp_path / f"plane{number}.npy", np.ones((4, 4)))
+    with pytest.raises(engine.InputError, match=r"missing between plane2.npy and plane4.npy"):
+        engine.read_image(tmp_path)

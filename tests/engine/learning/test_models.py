@@ -135,7 +135,7 @@ def test_a_model_is_weights_and_json_that_open_again(tmp_path):
     model.save(folder := tmp_path / "unet")
     assert sorted(path.name for path in folder.iterdir()) == ["model.json", "weights.safetensors"]
     assert np.array_equal(Model.load(folder).predictor()(example), model.predictor()(example))
-    (folder / "model.json").write_text(json.dumps({"format": 2}))
+    (folder / "model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="Update DeepVCT"):
         Model.load(folder)
 
