@@ -16,6 +16,7 @@ from deepvct.engine.trial.claim import check_folder, claimed, is_done
 from deepvct.engine.trial.cluster import connect
 from deepvct.engine.trial.files import make_trial
 from deepvct.engine.trial.folder import Run, is_run
+from deepvct.engine.trial.idle import check_settings
 from deepvct.engine.trial.plan import Plan, plan_trial, require_room
 from deepvct.engine.trial.pool import Cluster
 from deepvct.engine.trial.spec import Trial
@@ -28,7 +29,12 @@ class FailedCases(DeepVctError):
 
 def plan(trial: Trial, workers: int | None = None, device: str = "auto") -> Plan:
     """Count a trial's arms and cases, and estimate its time, memory and disk. Refuses one that cannot be run."""
-    return plan_trial(trial, workers, choose_device(device))
+    from deepvct.engine.trial.inputs import Inputs
+
+    check_settings(trial)
+    planned = plan_trial(trial, workers, choose_device(device))
+    Inputs.check(trial)
+    return planned
 
 
 def run(
@@ -58,13 +64,26 @@ def run(
     scheduler
         The address of a Dask scheduler, whose workers then simulate and train. All must see ``out`` at the same path.
     """
+    objects = {name: model for name, model in (models or {}).items() if callable(model)}
+    check_settings(trial := with_models(trial, models or {}))
+    return _run(trial, Path(out), workers, device, listener, objects, allow_code, scheduler)
+
+
+def _run(
+    trial: Trial,
+    folder: Path,
+    workers: int | None,
+    device: str,
+    listener: Listener,
+    objects: Mapping[str, Any],
+    allow_code: bool,
+    scheduler: str | None,
+) -> Run:
     from deepvct.engine.trial.inputs import Inputs
 
     # The machine that drives a cluster need not have the card that its workers are to use.
-    folder, chosen = Path(out), choose_device("auto" if scheduler and device == "cuda" else device)
+    chosen = choose_device("auto" if scheduler and device == "cuda" else device)
     check_folder(folder)
-    objects = {name: model for name, model in (models or {}).items() if callable(model)}
-    trial = with_models(trial, models or {})
     if (code := trial.code_files()) and not allow_code:
         raise InputError(
             f"This trial runs the code in {', '.join(code)}, which can do all that you can. Nothing was run. "
@@ -124,7 +143,7 @@ def add_model(
         raise InputError(f"The run already has another model named '{name}'. Choose another name.")
     name = name or next(iter(same), None) or _free_name(Path(source), trial.models)
     settings = trial.models[name].model_dump(mode="json") if name in same else {"kind": kind, "path": source}
-    return run(trial, folder, None, device, listener, {name: settings}, allow_code)
+    return _run(with_models(trial, {name: settings}), Path(folder), None, device, listener, {}, allow_code, None)
 
 
 def _free_name(path: Path, taken: Iterable[str]) -> str:

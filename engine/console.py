@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from deepvct.engine.errors import InputError
 from deepvct.engine.progress import Listener, Update, duration, gigabytes
 
 if TYPE_CHECKING:
@@ -114,6 +115,8 @@ def show_run(run: "Run", as_json: bool) -> None:
 def show_results(run: "Run", metric: str, by: str | None, detect: float | None, as_json: bool) -> None:
     from deepvct.engine.report import tables
 
+    if by and detect is not None:
+        raise InputError("--detect sizes a paired comparison, and has no effect with --by. Leave one out.")
     if by and as_json:
         groups, tests = run.split(metric, by)
         show_json({"groups": groups.to_dict("records"), "tests": tests.to_dict("records")})

@@ -21,8 +21,10 @@ from deepvct.engine.phantoms.label_tables import Label, load_labels
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.reconstruction.methods import check_path, reconstruct_regions, resolves_depth
 from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.trial.idle import check_scan_settings
 from deepvct.engine.trial.plan import cut_off, require_room, scan_bytes
 from deepvct.engine.trial.runner import compile_once
+from deepvct.engine.trial.spec import Arm
 
 
 def load_phantom(path: str | Path, labels: str | Path | Mapping[int, Label], spacing_mm: Spacing = None) -> Imported:
@@ -51,6 +53,7 @@ def simulate(
     """
     out, chosen = Path(out), choose_device(device)
     system = system if isinstance(system, System) else load_system(system)
+    check_scan_settings(Arm(system=system, exposure=exposure, physics=physics, reconstruction=reconstruction))
     require_empty(out)
     imported = load_phantom(phantom, labels, spacing_mm)
     breast, views = imported.phantom, views_of(imported.phantom.grid, system)
@@ -76,14 +79,12 @@ def simulate(
     )
     progress.advance()
     images = Projections(chosen.get(made.projections.counts), chosen.get(made.projections.flat), views)
-    write_projections(
-        out / "projections",
-        images,
-        Geometry(system, views, breast.grid, imported.world, reconstruction, kvp, physics.scatter),
-    )
+    geometry = Geometry(system, views, breast.grid, imported.world, reconstruction, kvp, physics.scatter)
+    write_projections(out / "projections", images, geometry)
     for volume in planes:
-        write_volume(out / "reconstruction.nii.gz", volume, imported.world)
-    record = asdict(made.exposure) | {"system": system.name, "thickness_mm": breast.thickness_mm, "seed": seed}
+        write_volume(out / "reconstruction.nii.gz", volume, imported.world, geometry.note())
+    record = asdict(made.exposure) | {"system": system.label, "system_changes": system.changes}
+    record |= {"thickness_mm": breast.thickness_mm, "seed": seed}
     record |= {"device": chosen.name, "remarks": remarks}
     write_json(out / "exposure.json", record)
     progress.advance()

@@ -35,6 +35,11 @@ _RELAXATION = 0.5
 _CORRECTION = Physics(photons=1_200_000)
 
 
+def check_ct_method(spec: Reconstruction) -> None:
+    if spec.method == "backprojection":
+        raise InputError("Plain back-projection gives no HU. For CT choose the method fbp or iterative.")
+
+
 def reconstruct_ct(
     projections: Projections,
     box: Grid,
@@ -46,8 +51,7 @@ def reconstruct_ct(
     stages: Stages,
 ) -> list[Volume]:
     """FDK needs only the voxels that are asked for. The smooth image needs the whole breast, so it is coarser."""
-    if spec.method == "backprojection":
-        raise InputError("Plain back-projection gives no HU. For CT choose the method fbp or iterative.")
+    check_ct_method(spec)
     lift = (axis_height_mm(system) - box.size_mm[0] / 2 - box.low_mm[0], 0, 0)
     placed, voxel_mm = [grid.moved(lift) for grid in grids], min(min(grid.spacing_mm) for grid in grids)
     key = (projections, spec.corrected)

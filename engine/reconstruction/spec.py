@@ -1,11 +1,12 @@
 """The settings of a reconstruction."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.spec import Spec, setting
+from deepvct.engine.spec import Spec, Unused, setting
 from deepvct.engine.volume import MAX_VOXELS, Grid
 
 Count = Annotated[int, Field(ge=1, le=8192)]
@@ -65,3 +66,13 @@ class Reconstruction(Spec):
         middle = (box.low_mm + box.high_mm) / 2
         low = (middle[0] - planes * self.plane_spacing_mm / 2, middle[1] - rows * spacing[0] / 2, box.low_mm[2])
         return Grid.from_corner((planes, rows, columns), (self.plane_spacing_mm, *spacing), low)
+
+    def unused(self) -> Iterator[Unused]:
+        if self.pixels:
+            yield Unused("pixel_mm", "reconstruction.pixels gives the grid")
+        if self.planes:
+            yield Unused("slab_mm", "reconstruction.planes gives the slab")
+        if self.method != "fbp":
+            yield Unused("apodisation slice_filter_mm", f"reconstruction.method is {self.method}")
+        if self.method != "iterative":
+            yield Unused("iterations subsets total_variation edge_weight", f"reconstruction.method is {self.method}")

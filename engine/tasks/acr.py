@@ -17,7 +17,7 @@ from deepvct.engine.phantoms.acr import Pose, acr_phantom, draw_pose, layout
 from deepvct.engine.tasks.acr_images import as_sample, boxes_view, read_scores, scores_in
 from deepvct.engine.tasks.findings import Findings, View
 from deepvct.engine.tasks.spec import Acr
-from deepvct.engine.tasks.study import Given, Predict, Study, Tested, Work
+from deepvct.engine.tasks.study import Given, Predict, Setup, Study, Tested, Work
 from deepvct.engine.tasks.task import Metric
 from deepvct.engine.volume import Grid, Volume
 
@@ -226,6 +226,13 @@ def views(spec: Acr, sample: Layers, prediction: Layers) -> list[View]:
     ]
 
 
+def _check(spec: Acr, setup: Setup) -> None:
+    if spec.scores:
+        read_scores(spec.scores)
+    elif any(row is None or layout().targets[0].name not in row.cells for row in setup.rows):
+        raise InputError("The cohort's images have no scores. Give them in its table, or in task.scores.")
+
+
 def _work(spec: Acr, phantom: Mapping[str, Any]) -> Work:
     return Work(reconstructs=False, seconds=0.4, items=len(layout().targets), pixels=224**2)
 
@@ -249,4 +256,5 @@ TASK = Study(
     conclude=conclude,
     views=views,
     work=_work,
+    check=_check,
 )

@@ -14,7 +14,7 @@ from deepvct.engine.learning.examples import Lesson, Tensors
 from deepvct.engine.learning.spec import Classifier, Observer
 from deepvct.engine.tasks.findings import DIAGONAL, Chart, Findings, Listing, View, roc_points
 from deepvct.engine.tasks.spec import Detection
-from deepvct.engine.tasks.study import Predict, Study, Tested, Work, by_series
+from deepvct.engine.tasks.study import Predict, Setup, Study, Tested, Work, by_series
 from deepvct.engine.tasks.task import Metric
 from deepvct.engine.volume import Grid, Volume
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _STATES = ("absent", "present")
 _SPECK_MM = 0.4
+_FEWEST_PAIRS = 2
 
 
 def make_sample(spec: Detection, visit: "Visit") -> Layers:
@@ -33,8 +34,6 @@ def make_sample(spec: Detection, visit: "Visit") -> Layers:
     from deepvct.engine.tasks.visit import measures_of
 
     lesions, clean = visit.phantom.lesions, visit.phantom.without_lesions()
-    if not lesions:
-        raise InputError("The detection task needs lesions. Give the phantom masses or calcifications.")
     planes, grids = spec.planes if scanner_kind(visit.system) == "tomosynthesis" else 1, []
     for each in lesions:
         pixel_mm = (spec.mass_mm if each.kind == "mass" else spec.cluster_mm) / spec.side
@@ -55,13 +54,11 @@ def make_sample(spec: Detection, visit: "Visit") -> Layers:
         data = np.concatenate([region.data - region.data.mean() for region in own])
         layers[f"{kind}_{state}"] = Volume(data, Grid.from_corner(data.shape, own[0].grid.spacing_mm, (0, 0, 0)))
     facts = {"measures": measures_of(made), "planes": planes, "lesions": [each.facts() for each in lesions]}
-    return Layers(layers, facts | {"stratum": (visit.drawn.get("texture") or {}).get("density_class")})
+    return Layers(layers, facts | {"stratum": visit.stratum})
 
 
 def _regions(model: Observer, samples: Sequence[Layers], state: str) -> np.ndarray:
     """(regions, planes, side, side)."""
-    if any(f"{model.lesion}_{state}" not in each for each in samples):
-        raise InputError(f"An observer looks for the lesion '{model.lesion}', which a phantom lacks. Change either.")
     stack = np.concatenate([each[f"{model.lesion}_{state}"].data for each in samples])
     stack = stack.reshape(-1, samples[0].facts["planes"], *stack.shape[1:])
     return stack if model.in_3d else stack[:, stack.shape[1] // 2, None]
@@ -105,10 +102,6 @@ def predictor(spec: Detection, model: Observer, tensors: Tensors, device: str) -
         network = classifier.predictor(_network(model), tensors, device)
 
     def scores(regions: np.ndarray) -> np.ndarray:
-        if regions.shape[1] != (len(tensors["template"]) if "template" in tensors else tensors["shape"][0]):
-            raise InputError(
-                "An observer cannot read both volumes and mammograms in 3D. Set in_3d false, or drop train_on."
-            )
         return (
             network(regions)[:, 0]
             if model.method == "network"
@@ -142,10 +135,23 @@ def _units(scores: "pd.DataFrame") -> "pd.DataFrame":
     return phantoms[["arm", "model", "seed"]].first().reset_index().assign(auc=auc, d_prime=d_prime)
 
 
+def _density_groups(strata: "pd.Series") -> np.ndarray:
+    """Classes stay as they are. Densities of many values are cut into quarters."""
+    import pandas as pd
+
+    if not pd.api.types.is_float_dtype(strata):
+        return strata.astype(str).to_numpy()
+    groups = strata.groupby(
+        pd.qcut(strata, 4, labels=False, duplicates="drop").to_numpy() if strata.nunique() > 4 else strata.to_numpy()
+    )
+    ends = zip(groups.transform("min"), groups.transform("max"), strict=True)
+    return np.array([f"{low:.0%}" if low == high else f"{low:.0%} to {high:.0%}" for low, high in ends])
+
+
 def _by_class(scores: "pd.DataFrame") -> Iterator[dict[str, Any]]:
     from deepvct.engine.analysis.significance import paired
 
-    for (model, name), held in scores.groupby(["model", "density_class"], sort=False):
+    for (model, name), held in scores.groupby(["model", _density_groups(scores["density_class"])], sort=False):
         aucs = {
             arm: np.array([_units(each)["auc"] for _, each in own.groupby("seed")])
             for arm, own in held.groupby("arm", sort=False)
@@ -153,8 +159,8 @@ def _by_class(scores: "pd.DataFrame") -> Iterator[dict[str, Any]]:
         row = {"model": model, "density_class": name, "phantoms": held["group"].nunique()}
         row |= {arm: mean_estimate(values).value for arm, values in aucs.items()}
         if len(aucs) == 2:
-            found = paired(*reversed(aucs.values()))
-            row |= {"second_less_first": found.difference, "ci_low": found.ci_low, "ci_high": found.ci_high}
+            found = paired(*aucs.values())
+            row |= {"first_less_second": found.difference, "ci_low": found.ci_low, "ci_high": found.ci_high}
         yield row
 
 
@@ -223,7 +229,7 @@ def conclude(spec: Detection, tests: Sequence[Tested], seed: int) -> Findings:
             Listing(
                 "classes",
                 "AUC by density class",
-                "With two arms, their paired difference.",
+                "With two arms, the first less the second, in pairs.",
                 pd.DataFrame(_by_class(scores)),
             ),
             Listing("scores", "", "", scores, is_shown=False),
@@ -254,6 +260,26 @@ def views(spec: Detection, sample: Layers, prediction: Layers) -> list[View]:
     return found
 
 
+def _check(spec: Detection, setup: Setup) -> None:
+    model, group = setup.model, "masses" if setup.model.lesion == "mass" else "calcifications"
+    setup.require_lesions(group, f"The observer '{setup.name}' looks for {group}")
+    if setup.training_cases < model.seeds:
+        raise InputError(
+            f"'{setup.name}' has {model.seeds} readers, who each need a training phantom of their own, but there are "
+            f"{setup.training_cases}. Raise cohort.train, or lower its seeds."
+        )
+    fewest = min((getattr(phantom, group).number for phantom in setup.phantoms), default=_FEWEST_PAIRS)
+    if model.method != "npwe" and setup.training_cases // model.seeds * fewest < _FEWEST_PAIRS:
+        raise InputError(
+            f"A reader of '{setup.name}' would learn from one pair of regions, which has no spread to estimate. "
+            f"Raise cohort.train or phantom.{group}.count, or lower its seeds."
+        )
+    if model.in_3d and spec.planes > 1 and len(set(setup.scanners)) > 1:
+        raise InputError(
+            f"'{setup.name}' cannot read both volumes and mammograms in 3D. Set in_3d false, or drop train_on."
+        )
+
+
 def _work(spec: Detection, phantom: Mapping[str, Any]) -> Work:
     count = sum((phantom[kind] or {}).get("count", 0) for kind in ("masses", "calcifications"))
     return Work(scans=1.9, seconds=1.0, items=2 * count, pixels=spec.planes * spec.side**2)
@@ -273,5 +299,6 @@ TASK = Study(
     conclude=conclude,
     views=views,
     work=_work,
+    check=_check,
     export={f"{kind}_{state}": f"{kind}-{state}" for kind in ("mass", "calcifications") for state in _STATES},
 )

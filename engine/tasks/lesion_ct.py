@@ -11,11 +11,12 @@ from deepvct.engine.learning.examples import Tensors
 from deepvct.engine.learning.spec import Rgi, TrueMask
 from deepvct.engine.tasks.findings import Findings, View
 from deepvct.engine.tasks.spec import LesionCt
-from deepvct.engine.tasks.study import Given, Predict, Study, Tested, Work
+from deepvct.engine.tasks.study import Given, Predict, Setup, Study, Tested, Work
 from deepvct.engine.tasks.task import OUTCOME_COLOURS, TRUTH_COLOUR, Metric
 from deepvct.engine.volume import Grid, Volume, resampled
 
 if TYPE_CHECKING:
+    from deepvct.engine.formats.tables import Row
     from deepvct.engine.tasks.visit import Visit
 
 _LABELS = {"1": True, "yes": True, "true": True, "malignant": True, "m": True}
@@ -30,8 +31,6 @@ def make_sample(spec: LesionCt, visit: "Visit") -> Layers:
     from deepvct.engine.tasks.visit import measures_of
 
     masses, planes = [each for each in visit.phantom.lesions if each.kind == "mass"], visit.reconstruction
-    if not masses:
-        raise InputError("The lesion-ct task needs masses. Give phantom.masses a count, and the shape clinical.")
     spacing = np.array([planes.pixel_mm, planes.pixel_mm, planes.plane_spacing_mm])  # CT's planes lie across its axis.
     shape = np.rint(spec.side_mm / spacing).astype(int) | 1
     seeds = [each.centre_mm for each in masses] + visit.rng("seeds").normal(0, _SEED_ERROR_MM, (len(masses), 3))
@@ -51,10 +50,7 @@ def import_sample(spec: LesionCt, given: Given) -> Layers:
     """One lesion, in 2D or 3D. Its seed is the middle of its mask, or else of the image."""
     from deepvct.engine.reconstruction.imported import as_mask
 
-    text = given.row and given.row.text(spec.label)
-    if (label := _LABELS.get(str(text).casefold().removesuffix(".0"))) is None:
-        place = given.row.place if given.row else "The cohort's table"
-        raise InputError(f"{place} gives no class for {given.image.source}. Put 1 or 0 in a column '{spec.label}'.")
+    label = _is_malignant(spec, given.row)
     planes, has_scale = given.image.planes, None not in given.image.spacing_mm
     if not has_scale and len(planes) > 1:
         given.image.volume()  # Asks for the spacing.
@@ -82,6 +78,14 @@ def import_sample(spec: LesionCt, given: Given) -> Layers:
     return Layers(layers, {"lesions": [{"is_malignant": label}], "has_scale": has_scale})
 
 
+def _is_malignant(spec: LesionCt, row: "Row | None") -> bool:
+    text = row and row.text(spec.label)
+    if (label := _LABELS.get(str(text).casefold().removesuffix(".0"))) is None:
+        place = row.place if row else "The cohort's table"
+        raise InputError(f"{place} gives no class for its image. Put 1 or 0 in a column '{spec.label}'.")
+    return label
+
+
 def _regions(sample: Layers, name: str, count: int | None = None) -> list[Volume]:
     whole, count = sample[name], count or len(sample.facts["lesions"])
     grid = Grid((len(whole.data) // count, *whole.grid.shape[1:]), whole.grid.spacing_mm, whole.grid.origin_mm)
@@ -103,8 +107,6 @@ def predictor(spec: LesionCt, model: Rgi | TrueMask, tensors: Tensors, device: s
 
     def predict(sample: Layers) -> Layers:
         images, masks, lesions = _regions(sample, "image"), [], []
-        if "truth" not in sample and isinstance(model, TrueMask):
-            raise InputError("The model of kind true-mask needs masks. Add a folder masks/, or remove that model.")
         truths = [each.data > 0 for each in _regions(sample, "truth")] if "truth" in sample else [None] * len(images)
         for image, truth in zip(images, truths, strict=True):
             mask, middle = truth, image.grid.low_mm + image.grid.size_mm / 2
@@ -167,6 +169,14 @@ def views(spec: LesionCt, sample: Layers, prediction: Layers) -> list[View]:
     return found
 
 
+def _check(spec: LesionCt, setup: Setup) -> None:
+    setup.require_lesions("masses", "The lesion-ct task segments masses")
+    if isinstance(setup.model, TrueMask) and not setup.has_masks:
+        raise InputError(f"'{setup.name}' is the true mask. Add a folder masks/, or remove that model.")
+    for row in setup.rows:
+        _is_malignant(spec, row)
+
+
 def _work(spec: LesionCt, phantom: Mapping[str, Any]) -> Work:
     return Work(seconds=3, items=(phantom["masses"] or {}).get("count", 0), pixels=(2 * spec.side_mm) ** 3)
 
@@ -193,4 +203,5 @@ TASK = Study(
     conclude=conclude,
     views=views,
     work=_work,
+    check=_check,
 )

@@ -13,7 +13,7 @@ from deepvct.engine.learning.examples import Lesson, Tensors, resized
 from deepvct.engine.learning.spec import Segmenter
 from deepvct.engine.tasks.findings import Chart, Findings, Listing, View, as_scale
 from deepvct.engine.tasks.spec import LesionRoi
-from deepvct.engine.tasks.study import Given, Predict, Study, Tested, Work
+from deepvct.engine.tasks.study import Given, Predict, Setup, Study, Tested, Work
 from deepvct.engine.tasks.task import OUTCOME_COLOURS, TRUTH_COLOUR, Metric, outcomes
 from deepvct.engine.volume import Grid, Volume, resampled
 
@@ -35,8 +35,6 @@ def make_sample(spec: LesionRoi, visit: "Visit") -> Layers:
     from deepvct.engine.tasks.visit import measures_of
 
     masses, rng = [each for each in visit.phantom.lesions if each.kind == "mass"], visit.rng("regions")
-    if not masses:
-        raise InputError("The lesion-roi task needs tumours to cut slices around. Give phantom.masses a count.")
     shape, planes = np.array([spec.planes, spec.side, spec.side]), visit.reconstruction
     spacing = np.array([planes.plane_spacing_mm, planes.pixel_mm, planes.pixel_mm])
     shifts = rng.uniform(-1, 1, (len(masses), 3)) * spec.off_centre * np.array([_ACROSS_PLANES, 1, 1]) - 0.5
@@ -49,7 +47,7 @@ def make_sample(spec: LesionRoi, visit: "Visit") -> Layers:
     truth = np.concatenate([resized(lesion_share(masses, grid), wanted) > 0.5 for grid in grids])
     lesions = [mass.facts_on(grids[k].divided(wanted), k * spec.planes) for k, mass in enumerate(masses)]
     facts = {"measures": measures_of(made), "lesions": lesions, "planes": spec.planes}
-    facts["stratum"] = (visit.drawn.get("texture") or {}).get("density_class")
+    facts["stratum"] = visit.stratum
     return _stacked(images, truth, planes.pixel_mm * spec.side / spec.resized, facts)
 
 
@@ -68,7 +66,15 @@ def import_sample(spec: LesionRoi, given: Given) -> Layers:
     truth = sized(given.mask.planes > 0) > 0.5 if given.mask else np.zeros(wanted.shape, bool)
     images = np.rint(sized(planes)).astype(np.uint8) if planes.dtype == np.uint8 else _as_bytes(sized(planes))
     pixel_mm = (given.image.spacing_mm[-1] or 1) * planes.shape[2] / spec.resized
-    return _stacked(images, truth, pixel_mm, {"lesions": [{"radius_mm": None}], "planes": len(planes)})
+    facts = {"lesions": [{"radius_mm": None}], "planes": len(planes), "side_pixels": max(planes.shape[1:])}
+    return _stacked(images, truth, pixel_mm, facts | {"has_scale": given.image.spacing_mm[-1] is not None})
+
+
+def describe(sample: Layers) -> dict[str, float]:
+    """A slice is resized whatever it shows, so its side says whether it was cut as in training."""
+    image = sample["image"]
+    found = {"values": float(image.data.mean()), "side_pixels": sample.facts.get("side_pixels", image.grid.shape[2])}
+    return found | ({"side_mm": float(image.grid.size_mm[2])} if sample.facts.get("has_scale", True) else {})
 
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:
@@ -160,7 +166,7 @@ def _by_radius(tumours: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def _wilcoxon(cases: "pd.DataFrame") -> "pd.DataFrame":
-    """Each model against the first of its arm, on each phantom's mean over the splits and seeds that tested it."""
+    """The first model of an arm less each other, on each phantom's mean over the splits and seeds that tested it."""
     import pandas as pd
 
     from deepvct.engine.analysis.significance import wilcoxon
@@ -169,14 +175,14 @@ def _wilcoxon(cases: "pd.DataFrame") -> "pd.DataFrame":
     for (arm, held), name in ((pair, name) for pair in cases.groupby("arm", sort=False) for name in _OVERLAPS):
         table, (first, *others) = held.groupby(["group", "model"])[name].mean().unstack(), held["model"].unique()
         for other in others:
-            differences = (table[other] - table[first]).dropna().to_numpy()
+            differences = (table[first] - table[other]).dropna().to_numpy()
             p_value = wilcoxon(differences) if len(differences) >= FEWEST_PAIRS else np.nan
             found = {
                 "median_difference": np.median(differences) if len(differences) else np.nan,
                 "pairs": len(differences),
             }
             found |= {"p_value": p_value, "p_bonferroni": np.minimum(p_value * len(others), 1)}
-            rows.append({"arm": arm, "metric": name, "model": other, "against": first} | found)
+            rows.append({"arm": arm, "metric": name, "model": first, "against": other} | found)
     return pd.DataFrame(rows)
 
 
@@ -188,8 +194,9 @@ def conclude(spec: LesionRoi, tests: Sequence[Tested], seed: int) -> Findings:
     tumours = pd.DataFrame([row for test in tests for row in _tumours(test)])
     by_radius, several = _by_radius(tumours), tumours["arm"].nunique() > 1
     about = (
-        f"Signed-rank tests, paired by phantom or patient, and corrected among the models. With under {FEWEST_PAIRS} "
-        "pairs there is no test. They compare these trainings, and take no account of the luck of a training seed."
+        "Signed-rank tests of the first model less each other, paired by phantom or patient, and corrected among the "
+        f"models. With under {FEWEST_PAIRS} pairs there is no test. They compare these trainings, and take no account "
+        "of the luck of a training seed."
     )
     listings = [
         Listing("radius", "By tumour radius", "Means over phantoms of each tumour's own score.", by_radius),
@@ -231,6 +238,11 @@ def views(spec: LesionRoi, sample: Layers, prediction: Layers) -> list[View]:
     ]
 
 
+def _check(spec: LesionRoi, setup: Setup) -> None:
+    setup.require_lesions("masses", "The lesion-roi task cuts slices around tumours")
+    setup.require_class_weights(2)
+
+
 def _work(spec: LesionRoi, phantom: Mapping[str, Any]) -> Work:
     count = (phantom["masses"] or {}).get("count", 0)
     return Work(seconds=0.1 * count, items=count * spec.planes, pixels=spec.resized**2)
@@ -254,6 +266,8 @@ TASK = Study(
     conclude=conclude,
     views=views,
     work=_work,
+    describe=describe,
+    check=_check,
     needs_masks=True,
     is_sliced=True,
 )

@@ -21,6 +21,7 @@ from deepvct.engine.tasks.task import Metric
 from deepvct.engine.volume import Grid, Volume, resampled
 
 if TYPE_CHECKING:
+    from deepvct.engine.formats.volumes import Image
     from deepvct.engine.tasks.visit import Visit
 
 CLASSES = {"adipose": "#E69F00", "dense": "#0072B2", "lesion": "#CC79A7"}
@@ -29,6 +30,7 @@ _RATES = ("tpr", "tnr", "ppv", "npv")
 _PRIOR_CELLS = (64, 32)
 _BACKGROUND_MM, _PEAK_BLUR_MM, _PEAKS_APART_MM, _HIT_MM, _MOST_PEAKS = 8.0, 1.0, 7.0, 1.0, 30
 _FALSE_PEAKS = 2
+_LEAST_AIR_BORDER = 0.45
 
 
 def make_sample(spec: RiskMap, visit: "Visit") -> Layers:
@@ -62,6 +64,7 @@ def import_sample(spec: RiskMap, given: Given) -> Layers:
         raise InputError(
             f"{given.image.source} has several planes, but a risk map needs one projection. Save it alone."
         )
+    _check_line_integrals(given.image)
     image = given.image.volume()
     grid = image.grid.divided(
         np.maximum(np.rint(image.grid.size_mm / (1, spec.pixel_mm, spec.pixel_mm)), 1).astype(int)
@@ -73,6 +76,31 @@ def import_sample(spec: RiskMap, given: Given) -> Layers:
         shares = [resampled(Volume(given.mask.planes == k, image.grid), grid) for k in range(4)]
         layers["truth"] = Volume(np.argmax(shares, axis=0).astype(np.uint8), grid)
     return Layers(layers, {"lesions": []})
+
+
+def _check_line_integrals(image: "Image") -> None:
+    """In line integrals the air is near 0, and it lines most of the image's border. In counts it is brightest."""
+    plane = image.planes[0].astype(np.float32)
+    border, bright = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]]), np.quantile(plane, 0.99)
+    if image.facts.get("intent") == "for processing" or np.mean(np.abs(border) < 0.15 * bright) < _LEAST_AIR_BORDER:
+        raise InputError(
+            f"{image.source} holds detector counts, or has no air of about 0 around the breast. A risk map needs line "
+            "integrals: save −ln(counts / flat field)."
+        )
+
+
+def describe(sample: Layers) -> dict[str, float]:
+    """The breast's size, and its texture over its median, which tells line integrals from processed images."""
+    image = sample["image"]
+    values, pixel_mm = image.data[0], image.grid.spacing_mm[1]
+    if not (shaded := values > 0.2 * np.quantile(values, 0.99)).any():
+        raise InputError("The projection shows no breast. Give line integrals, which are above 0 in the breast.")
+    level, box = np.median(values[shaded]), _box(shaded[None])[1:]
+    texture = ndimage.gaussian_filter(values, 1 / pixel_mm) - ndimage.gaussian_filter(values, 3 / pixel_mm)
+    width_mm, depth_mm = ((part.stop - part.start) * pixel_mm for part in box)
+    found = {"width_mm": width_mm, "depth_mm": depth_mm, "pixel_mm": pixel_mm, "values": level}
+    found["contrast"] = np.median(np.abs(texture[values >= level])) / level
+    return {name: float(value) for name, value in found.items()}
 
 
 def _inputs(image: Volume) -> np.ndarray:
@@ -89,7 +117,7 @@ def _inputs(image: Volume) -> np.ndarray:
 
 
 def fit(spec: RiskMap, model: Segmenter | PositionPrior, lesson: Lesson[Layers]) -> Tensors:
-    """Afterwards the classes' odds are shifted to the best mean Dice on the validation cases."""
+    """The validation cases then fix the shifts of the classes' odds, and a point on each class's ROC curve."""
     if isinstance(model, Segmenter):
         from deepvct.engine.learning import segmenter
 
@@ -112,7 +140,21 @@ def fit(spec: RiskMap, model: Segmenter | PositionPrior, lesson: Lesson[Layers])
     choices = (
         np.array([0, each[0], 0, each[1]]) for each in product(np.arange(-1, 2.1, 0.5), np.arange(-2, 6.1, 0.25))
     )
-    return tensors | {"shifts": max(choices, key=mean_dice)}
+    counts = sum(_histograms(_log_odds(logs), truth) for logs, truth in cases)
+    fpr, tpr = metrics.roc(np.asarray(counts))
+    corners = np.nan_to_num(np.hypot(fpr, 1 - tpr), nan=np.inf).argmin(axis=1)
+    corners = np.where(np.isnan(tpr[:, 0] + fpr[:, 0]), metrics.level_at(0.5), corners)
+    return tensors | {"shifts": max(choices, key=mean_dice), "corners": corners}
+
+
+def _log_odds(logs: np.ndarray) -> np.ndarray:
+    """Of each scored class against the others, from the log of each class's probability."""
+    return np.array([logs[k] - special.logsumexp(np.delete(logs, k, axis=0), axis=0) for k in (1, 2, 3)])
+
+
+def _histograms(log_odds: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(classes, 2, levels), of the pixels inside the breast."""
+    return np.array([metrics.histogram(log_odds[k][truth > 0], truth[truth > 0] == k + 1) for k in range(3)])
 
 
 def _box(truth: np.ndarray) -> tuple[slice, ...]:
@@ -145,7 +187,7 @@ def predictor(spec: RiskMap, model: Segmenter | PositionPrior, tensors: Tensors,
     def predict(sample: Layers) -> Layers:
         logs, grid = chances(sample), sample["image"].grid
         called = (logs + tensors["shifts"][:, None, None]).argmax(axis=0).astype(np.uint8)
-        log_odds = np.array([logs[k] - special.logsumexp(np.delete(logs, k, axis=0), axis=0) for k in (1, 2, 3)])
+        log_odds = _log_odds(logs)
         hot = ndimage.gaussian_filter(special.expit(log_odds[2]), _PEAK_BLUR_MM / grid.spacing_mm[1])
         is_peak = hot == ndimage.maximum_filter(hot, round(_PEAKS_APART_MM / grid.spacing_mm[1]) | 1)
         places = sorted(np.argwhere(is_peak & (called > 0)).tolist(), key=lambda at: -hot[tuple(at)])[:_MOST_PEAKS]
@@ -173,8 +215,7 @@ def _peaks(sample: Layers, prediction: Layers) -> tuple[list[float], list[float]
 
 def _rows(test: Tested, counts: np.ndarray) -> Iterator[dict[str, Any]]:
     """``counts`` is (cases, classes, 2, levels)."""
-    fpr, tpr = metrics.roc(counts.sum(axis=0))
-    corners = np.nan_to_num(np.hypot(fpr, 1 - tpr)).argmin(axis=1)
+    corners = test.learnt["corners"]
     peaks = [_peaks(*pair) for pair in test.cases]
     false = sorted((height for _, heights in peaks for height in heights), reverse=True)
     lowest = false[allowed] if (allowed := _FALSE_PEAKS * len(peaks)) < len(false) else -1
@@ -191,10 +232,17 @@ def _rows(test: Tested, counts: np.ndarray) -> Iterator[dict[str, Any]]:
 
 
 def _counts(test: Tested) -> np.ndarray:
-    pairs = ((sample["truth"].data[0], prediction["log_odds"].data) for sample, prediction in test.cases)
-    return np.array(
-        [[metrics.histogram(odds[k][truth > 0], truth[truth > 0] == k + 1) for k in range(3)] for truth, odds in pairs]
-    )
+    return np.array([_histograms(found["log_odds"].data, sample["truth"].data[0]) for sample, found in test.cases])
+
+
+def _by_seed_and_group(tests: Sequence[Tested], counts: Mapping[Tested, np.ndarray]) -> np.ndarray:
+    """(seeds, patients, classes, 2, levels): the histograms of all splits, as the pooled curves have them."""
+    sums: dict[int, dict[str, np.ndarray]] = {}
+    for test in tests:
+        for (sample, _), own in zip(test.cases, counts[test], strict=True):
+            groups = sums.setdefault(test.seed, {})
+            groups[sample.facts["group"]] = groups.get(sample.facts["group"], 0) + own
+    return np.array([[groups[name] for name in sorted(groups)] for groups in sums.values()])
 
 
 def _froc(tests: Sequence[Tested]) -> tuple[np.ndarray, np.ndarray]:
@@ -207,7 +255,7 @@ def _froc(tests: Sequence[Tested]) -> tuple[np.ndarray, np.ndarray]:
 def conclude(spec: RiskMap, tests: Sequence[Tested], seed: int) -> Findings:
     counts, series, summary = {test: _counts(test) for test in tests}, by_series(tests), []
     for held, (k, name) in product(series.values(), enumerate(CLASSES)):
-        table = np.array([counts[test][:, k] for test in held if not test.split])
+        table = _by_seed_and_group(held, counts)[:, :, k]
         row = {"arm": held[0].arm, "model": held[0].model, "metric": f"auc_pooled_{name}"}
         summary.append(row | pooled_auc_estimate(table)._asdict())
     charts = []
@@ -225,7 +273,7 @@ def conclude(spec: RiskMap, tests: Sequence[Tested], seed: int) -> Findings:
         "adipose, or else air and skin. Only the first three are scored. The networks see the image alone; the "
         "position prior sees only the true outline. For Dice and Jaccard each pixel takes its likeliest class, after "
         "shifts of the odds that were fixed on the validation cases. TPR, TNR, PPV and NPV are at the point of the "
-        "test cases' pooled ROC curve that is nearest its corner, as in the study, and so are a little optimistic."
+        "validation cases' pooled ROC curve that is nearest its corner; the study took that point on its test cases."
     )
     rows = [row for test in tests for row in _rows(test, counts[test])]
     return Findings(rows, summary=summary, charts=charts, methods=[methods])
@@ -261,7 +309,7 @@ def _metrics() -> Iterator[Metric]:
         yield Metric(f"prevalence_{name}", f"Prevalence, {name}", "Share of the breast's pixels", None)
         yield Metric(f"jaccard_{name}", f"Jaccard, {name}", "TP / (TP + FP + FN)")
         yield Metric(f"auc_pooled_{name}", f"Pooled AUC, {name}", "Of all test breasts' pixels together")
-        yield from (Metric(f"{r}_{name}", f"{r.upper()}, {name}", "At the point nearest the corner") for r in _RATES)
+        yield from (Metric(f"{r}_{name}", f"{r.upper()}, {name}", "At the validation curve's corner") for r in _RATES)
 
 
 TASK = Study(
@@ -274,5 +322,7 @@ TASK = Study(
     conclude=conclude,
     views=views,
     work=_work,
+    describe=describe,
+    check=lambda spec, setup: setup.require_class_weights(1 + len(CLASSES)),
     needs_masks=True,
 )

@@ -1,12 +1,17 @@
 """The settings of each task."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from deepvct.engine.spec import Spec, setting
+from deepvct.engine.spec import Spec, Unused, setting
 
+if TYPE_CHECKING:
+    from deepvct.engine.imaging.spec import Exposure
+    from deepvct.engine.phantoms.spec import PhantomSpec
+
+_WHOLE_GRID = "reconstruction.slab_mm reconstruction.planes reconstruction.scored_spacing_mm reconstruction.pixels"
 Span = tuple[float, float]
 
 
@@ -19,8 +24,24 @@ class TaskSettings(Spec):
     SCORING: ClassVar[tuple[str, ...]] = ()
     """The settings that shape no sample."""
     SCANNERS: ClassVar[tuple[str, ...]] = ("tomosynthesis",)
+    IS_CROSS_VALIDATED: ClassVar = False
+    """Whether every case is a test case, so that training and validation cases would go unused."""
+
+    IGNORES: ClassVar = ""
+    """The keys of an arm that it never reads, parted by spaces."""
+    SIMULATING: ClassVar = ""
+    IMPORTING: ClassVar = ""
+    """The keys of its own settings that bear only on simulated cases, and only on images from files."""
+    IMAGES_USE: ClassVar = ""
+    """The keys of an arm that it still reads for a folder of images."""
+    ONE_VIEW: ClassVar = False
+    """Whether only the central view is simulated."""
 
     kind: str
+
+    def unused_in(self, exposure: "Exposure", phantom: "PhantomSpec", scanner: str) -> Iterator[Unused]:
+        """What has no effect on this task in one simulated arm, by its key in the trial."""
+        yield Unused(self.IGNORES, f"the {self.kind} task does not read it")
 
     def shaping(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=set(self.SCORING))
@@ -33,6 +54,11 @@ class Density(TaskSettings):
     MODELS: ClassVar = {kind: {"kind": kind} for kind in ("unet", "threshold", "position-prior")}
     KINDS: ClassVar = (*MODELS, "best-of", "trained", "onnx", "python", "predictions", "densities")
     SCORING: ClassVar = ("weights_from", "fn_weight", "fp_weight")
+    # The networks straighten the planes along the rays, so they need the source's place.
+    IMAGES_USE: ClassVar = (
+        f"{_WHOLE_GRID} reconstruction.pixel_mm reconstruction.plane_spacing_mm "
+        "system.name system.source_height_mm system.support_height_mm system.path"
+    )
 
     kind: Literal["density"] = "density"
     weights_from: Literal["given", "cohort", "case"] = setting(
@@ -41,6 +67,10 @@ class Density(TaskSettings):
     fn_weight: float = setting(0.88, "Weight of false negatives in the Tversky index", ge=0, le=1)
     fp_weight: float = setting(0.12, "Weight of false positives in the Tversky index", ge=0, le=1)
 
+    def unused(self) -> Iterator[Unused]:
+        if self.weights_from != "given":
+            yield Unused("fn_weight fp_weight", f"task.weights_from is {self.weights_from}")
+
 
 class RiskMap(TaskSettings):
     """Label each pixel of a scan's central projection by the riskiest tissue on its ray."""
@@ -48,6 +78,9 @@ class RiskMap(TaskSettings):
     MODELS: ClassVar = {"unet": {"kind": "segmenter"}, "position-prior": {"kind": "position-prior"}}
     KINDS: ClassVar = ("segmenter", "position-prior")
     SCANNERS: ClassVar = ("tomosynthesis", "mammography")
+    IGNORES: ClassVar = "reconstruction"
+    SIMULATING: ClassVar = "task.least_mm"
+    ONE_VIEW: ClassVar = True
 
     kind: Literal["risk-map"] = "risk-map"
     pixel_mm: float = setting(0.5, "The projection is binned to about this", "mm", ge=0.05, le=5)
@@ -59,6 +92,8 @@ class LesionRoi(TaskSettings):
 
     MODELS: ClassVar = {"unet": {"kind": "segmenter"}}
     KINDS: ClassVar = ("segmenter",)
+    IGNORES: ClassVar = _WHOLE_GRID
+    SIMULATING: ClassVar = "task.side task.planes task.off_centre"
 
     kind: Literal["lesion-roi"] = "lesion-roi"
     side: int = setting(109, "Side of a volume of interest, in the reconstruction's pixels", ge=16, le=512)
@@ -74,6 +109,9 @@ class LesionCt(TaskSettings):
     KINDS: ClassVar = ("rgi", "true-mask")
     SCORING: ClassVar = ("folds", "repeats", "most_features")
     SCANNERS: ClassVar = ("CT",)
+    IS_CROSS_VALIDATED: ClassVar = True
+    IGNORES: ClassVar = _WHOLE_GRID
+    IMPORTING: ClassVar = "task.label"
 
     kind: Literal["lesion-ct"] = "lesion-ct"
     side_mm: float = setting(
@@ -92,6 +130,8 @@ class Acr(TaskSettings):
     KINDS: ClassVar = ("classifier", "exposure-prior")
     SCORING: ClassVar = ("scores", "search")
     SCANNERS: ClassVar = ("mammography",)
+    IGNORES: ClassVar = "phantom reconstruction exposure.mgd_mgy exposure.dose_to system.aec"
+    SIMULATING: ClassVar = "task.kvp task.mas task.faulty task.tilt_deg task.with_disc"
 
     kind: Literal["acr"] = "acr"
     kvp: Span = setting((22, 32), "Each image's whole kVp is drawn between these, unless the exposure gives it", "kV")
@@ -108,6 +148,12 @@ class Acr(TaskSettings):
             raise ValueError("kvp and mas are each [low, high], with kvp from 20 to 49 and mas above 0. Change them.")
         return self
 
+    def unused_in(self, exposure: "Exposure", phantom: "PhantomSpec", scanner: str) -> Iterator[Unused]:
+        yield from super().unused_in(exposure, phantom, scanner)
+        for name in ("kvp", "mas"):
+            if getattr(exposure, name):
+                yield Unused(f"task.{name}", f"exposure.{name} fixes it")
+
 
 class Detection(TaskSettings):
     """Tell regions that hold a lesion from the same regions without it, by model observers."""
@@ -115,6 +161,7 @@ class Detection(TaskSettings):
     MODELS: ClassVar = {"hotelling": {"kind": "observer", "seeds": 3}}
     KINDS: ClassVar = ("observer",)
     SCANNERS: ClassVar = ("tomosynthesis", "mammography")
+    IGNORES: ClassVar = f"{_WHOLE_GRID} reconstruction.pixel_mm"
 
     kind: Literal["detection"] = "detection"
     mass_mm: float = setting(14.0, "Side of a region around a mass", "mm", ge=2, le=50)
@@ -123,10 +170,18 @@ class Detection(TaskSettings):
     planes: int = setting(7, "Planes of a region in a tomosynthesis volume", ge=1, le=31)
     inserted: bool = setting(True, "Switch off for a null trial, in which neither of two regions holds its lesion")
 
+    def unused_in(self, exposure: "Exposure", phantom: "PhantomSpec", scanner: str) -> Iterator[Unused]:
+        yield from super().unused_in(exposure, phantom, scanner)
+        for key, name in (("task.mass_mm", "masses"), ("task.cluster_mm", "calcifications")):
+            if getattr(phantom, name) is None:
+                yield Unused(key, f"the phantom has no {name}")
+        if scanner == "mammography":
+            yield Unused("task.planes", "a mammogram has one plane", may_be_set=True)
+
 
 def _with_kind(data: Any) -> Any:
     if isinstance(data, str):
-        return {"kind": data}
+        return {"kind": data.lower()}
     return {"kind": "density", **data} if isinstance(data, Mapping) else data
 
 

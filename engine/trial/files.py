@@ -1,8 +1,7 @@
 """Trial files, and the templates that they start from."""
 
 import copy
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,12 @@ from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.documents import dump_yaml, editable, parse_yaml, read_document
 from deepvct.engine.formats.files import require_new, write_text
 from deepvct.engine.imaging.spec import System, expand_system
-from deepvct.engine.learning.pretrained import is_hub_name
 from deepvct.engine.spec import SpecError, parse
-from deepvct.engine.trial.cohort import Files
-from deepvct.engine.trial.keys import assign, look_up
+from deepvct.engine.trial.idle import REPLACED, idle_settings
+from deepvct.engine.trial.keys import assign, discard, is_draw, is_within, look_up
+from deepvct.engine.trial.paths import with_whole_paths
 from deepvct.engine.trial.spec import Arm, Trial, named_levels
+from deepvct.engine.trial.usage import FROM_FILES
 
 SCALES = ("demo", "desk", "paper")
 
@@ -29,8 +29,8 @@ def load_trial(source: str | Path, scale: str | None = None, changes: Mapping[st
     20
     """
     path, templates = Path(source), resources.catalogue("templates")
-    if isinstance(source, str) and source in templates:
-        data, folder = parse_yaml(template_text(source, scale or "demo"), source), Path()
+    if is_template := isinstance(source, str) and source in templates:
+        data, folder = parse_yaml(template_text(str(source), scale or "demo"), str(source)), Path()
     elif path.is_file():
         if scale is not None:
             raise InputError(f"{path} is a file, and a scale applies only to a template. Leave the scale out.")
@@ -39,7 +39,29 @@ def load_trial(source: str | Path, scale: str | None = None, changes: Mapping[st
         raise InputError(f"'{source}' is neither a trial file nor a template. {suggest(source, templates)}")
     for key, value in (changes or {}).items():
         assign(data, key, copy.deepcopy(value))
-    return make_trial(data, folder, str(source))
+    trial = make_trial(data, folder, str(source))
+    while changes and _drop_overridden(data, trial, changes, is_template):
+        trial = make_trial(data, folder, str(source))
+    return trial
+
+
+def _drop_overridden(data: dict[str, Any], trial: Trial, changed: Collection[str], is_template: bool) -> bool:
+    """Remove the inherited values that the changes override. Returns whether there were any.
+
+    A new factor replaces its setting's value. A template also gives up its plain values where they no longer act, and
+    for a cohort of files its draws and factors. All else is somebody's own choice, which the plan refuses.
+    """
+    if not (is_template or any(key.startswith("factors") for key in changed)):
+        return False
+    before = copy.deepcopy(data)
+    for key, problem in idle_settings(trial).items():
+        if any(is_within(key, each) or is_within(each, key) for each in changed):
+            continue
+        is_plain = not key.startswith("factors.") and not is_draw(look_up(data, key))
+        is_new_factor = REPLACED in problem and any(each.startswith("factors") for each in changed)
+        if is_new_factor or (is_template and (is_plain or FROM_FILES in problem)):
+            discard(data, key)
+    return data != before
 
 
 def make_trial(data: Mapping[str, Any], folder: Path = Path(), source: str = "") -> Trial:
@@ -54,24 +76,7 @@ def make_trial(data: Mapping[str, Any], folder: Path = Path(), source: str = "")
             data["factors"] = {**factors, "system": levels if len(levels) == len(given) else given}
     except InputError as error:
         raise SpecError(source, {key: str(error)}) from None
-    for key, path in named_paths(data).items():
-        data = copy.deepcopy(data)
-        assign(data, key, os.path.normpath((folder / Path(path).expanduser()).absolute()))
-    return parse(Trial, data, source)
-
-
-def named_paths(data: Mapping[str, Any]) -> dict[str, str]:
-    """The files and folders that a trial's plain data names, and that stay outside it, by their keys."""
-    models = data["models"] if isinstance(data.get("models"), Mapping) else {}
-    keys = ["cohort.files.folder", "cohort.files.labels", *(f"models.{name}.path" for name in models)]
-    keys += [f"phantom.{name}.path" for name in ("outline", "masses", "calcifications")] + ["task.scores"]
-    keys += [key for name in models if not is_hub_name(str(look_up(data, key := f"models.{name}.weights")))]
-    found = {key: look_up(data, key) for key in keys}
-    if str(found["cohort.files.labels"]).lower() == "victre":
-        del found["cohort.files.labels"]
-    if isinstance(files := look_up(data, "cohort.files"), Mapping) and "folder" not in files:
-        found["cohort.files.folder"] = Files().folder
-    return {key: path for key, path in found.items() if isinstance(path, str) and path}
+    return parse(Trial, with_whole_paths(data, folder), source)
 
 
 def make_scan_settings(changes: Mapping[str, Any]) -> Arm:

@@ -7,8 +7,8 @@ from typing import Any
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.learning.pretrained import Weights, find_weights
-from deepvct.engine.learning.spec import Learner, Outsider, Trained
-from deepvct.engine.trial.cohort import SPLITS, Case, extreme_phantoms
+from deepvct.engine.learning.spec import Outsider, Trained
+from deepvct.engine.trial.cohort import Case, extreme_phantoms
 from deepvct.engine.trial.lineage import arms_within, trainings
 from deepvct.engine.trial.outsiders import Outsiders
 from deepvct.engine.trial.spec import Trial
@@ -32,17 +32,20 @@ class Inputs:
     def of(cls, trial: Trial, objects: Mapping[str, Any]) -> "Inputs":
         """Refuses what is missing, before any work is done."""
         subjects = find_subjects(trial)
-        learns = any(isinstance(spec, Learner) for spec in trial.models.values())
-        if empty := [s for s in (SPLITS if learns else ["test"]) if all(case.split != s for case in subjects)]:
-            raise InputError(f"The cohort's cases.csv names no {empty[0]} case. Give some that split.")
         files = {case: digest(subject.hashes()) for case, subject in subjects.items() if subject}
         named = {name: path for name, spec in trial.entries().items() if (path := getattr(spec, "weights", None))}
         found = {path: find_weights(path) for path in set(named.values())}
         weights, scores = {name: found[path] for name, path in named.items()}, getattr(trial.task, "scores", None)
-        phantoms = (each for arm in trial.arms().values() for each in extreme_phantoms(arm.phantom))
-        hashes = sorted(map(file_hash, {path for each in phantoms for path in each.files()}))
         outsiders = Outsiders(trial, list(subjects), objects)
-        return cls(subjects, files, outsiders, weights, scores and file_hash(scores), hashes)
+        return cls(subjects, files, outsiders, weights, scores and file_hash(scores), _phantom_files(trial))
+
+    @staticmethod
+    def check(trial: Trial) -> None:
+        """Refuse a file that is missing or unfit, without fetching anything. A Python model's object may come later."""
+        _phantom_files(trial)
+        Outsiders(trial, list(find_subjects(trial)), dict.fromkeys(trial.models))
+        if scores := getattr(trial.task, "scores", None):
+            file_hash(scores)
 
     def sample_keys(self, trial: Trial) -> dict[str, dict[Case, str]]:
         """In an arm on which none of a study's models learns, only the test cases are made."""
@@ -76,3 +79,9 @@ class Inputs:
         weights = {name: each.key for name, each in self.weights.items()}
         files = [(case.name, key) for case, key in self.files.items()]
         return digest(files, self.outsiders.hashes, weights, self.scores, self.phantom_files)
+
+
+def _phantom_files(trial: Trial) -> list[str]:
+    """The digests of the lesions' and textures' files."""
+    phantoms = (each for arm in trial.arms().values() for each in extreme_phantoms(arm.phantom))
+    return sorted(map(file_hash, {path for each in phantoms for path in each.files()}))

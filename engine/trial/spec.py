@@ -3,14 +3,14 @@
 import copy
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from deepvct.engine.errors import InputError, suggest
-from deepvct.engine.imaging.spec import Exposure, Physics, System, expand_system
+from deepvct.engine.imaging.spec import MATERIAL_DEFAULTS, Exposure, Physics, System, expand_system
 from deepvct.engine.learning.spec import Learner, ModelSpec, PositionPrior, Python, Threshold, UNet
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import NestedProblems, Spec, SpecError, parse, setting
@@ -76,7 +76,11 @@ class Trial(Arm):
         data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         task = data.get("task")
         kind = task.get("kind") if isinstance(task, Mapping) else getattr(task, "kind", task)
-        return {"models": TASK_KINDS[kind].MODELS} | data if isinstance(kind, str) and kind in TASK_KINDS else data
+        if (settings := TASK_KINDS.get(str(kind).lower())) is None:
+            return data
+        if settings.IS_CROSS_VALIDATED and isinstance(cohort := data.get("cohort", {}), Mapping):
+            data["cohort"] = {"train": 0, "validation": 0, **cohort}
+        return {"models": settings.MODELS} | data
 
     @model_validator(mode="after")
     def _has_arms(self) -> Self:
@@ -98,15 +102,6 @@ class Trial(Arm):
                 raise NestedProblems(
                     {f"cohort.{split}": f"'{learners[0]}' needs such cases to learn. Give at least 1."}
                 )
-        if self.task.kind == "acr" and (unused := [key for key in self.factors if key.startswith("phantom")]):
-            raise NestedProblems({f"factors.{unused[0]}": "the acr task images its own phantom. Remove it."})
-        if (files := self.cohort.files) and not files.grown:
-            fixed = ("phantom", *(("system", "exposure", "physics") if files.of == "images" else ()))
-            lesions = ("phantom.masses", "phantom.calcifications") if files.of == "phantoms" else ()
-            if unused := [
-                key for key in self.factors if key.partition(".")[0] in fixed and not key.startswith(lesions)
-            ]:
-                raise NestedProblems({f"factors.{unused[0]}": f"it cannot change a folder of {files.of}. Remove it."})
         if len({name.lower() for name in self.models}) < len(self.models):
             raise NestedProblems({"models": "two names differ only by letter case, which folders ignore. Rename one."})
         return self
@@ -115,11 +110,11 @@ class Trial(Arm):
         """Every combination of the factors' levels, by name."""
         return {name: self._arm(name, levels) for name, levels in self.arm_levels().items()}
 
-    def entries(self) -> dict[str, Any]:
-        """The models, with each sweep replaced by its combinations."""
+    def entries(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """The models, or those named, with each sweep replaced by its combinations."""
         entries: dict[str, Any] = {}
-        for name, spec in self.models.items():
-            sweep = getattr(spec, "sweep", {})
+        for name in self.models if names is None else names:
+            sweep = getattr(spec := self.models[name], "sweep", {})
             if not all(isinstance(values, list | tuple) and values for values in sweep.values()):
                 raise NestedProblems({f"models.{name}.sweep": "each setting needs a list. Write it as [a, b]."})
             if len(entries) + math.prod(map(len, sweep.values())) > MAX_MODELS:
@@ -176,7 +171,9 @@ class Trial(Arm):
     def _arm(self, name: str, levels: Mapping[str, str]) -> Arm:
         data = self.model_dump(mode="json", include=set(Arm.model_fields))
         try:
-            for key in sorted(levels, key=len):
+            for key in sorted(
+                levels, key=lambda key: (key.count("."), key.rpartition(".")[2] not in MATERIAL_DEFAULTS)
+            ):
                 _apply(data, key, self._levels(key)[levels[key]])
             return parse(Arm, data)
         except InputError as error:
@@ -195,7 +192,7 @@ def _apply(data: dict[str, Any], key: str, level: Any) -> None:
     if key == "system" and (isinstance(level, str) or (isinstance(level, Mapping) and "preset" in level)):
         data[key] = parse(System, expand_system(level), under=key).model_dump(mode="json")
     elif isinstance(level, Mapping) and not (is_draw(level) or is_draw(held) or _changes_kind(held, level)):
-        for name, value in level.items():
+        for name, value in sorted(level.items(), key=lambda pair: pair[0] not in MATERIAL_DEFAULTS):
             _apply(data, f"{key}.{name}", value)
     else:
         assign(data, key, copy.deepcopy(level))

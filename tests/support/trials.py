@@ -37,6 +37,12 @@ def tiny(changes=None):
     return engine.make_trial(data)
 
 
+def of_files(files, changes=None):
+    """The tiny trial on a folder, without the settings that its files replace."""
+    replaced = ("phantom", "system", "physics") if files.get("of") == "images" else ("phantom",)
+    return tiny({key: {} for key in replaced} | {"cohort.files": files} | (changes or {}))
+
+
 def deepvct(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
 

@@ -86,7 +86,7 @@ def test_exported_slices_are_a_cohort_that_phantoms_may_join_and_missing_weights
     table.to_csv(tmp_path / "own" / "cases.csv", index=False)
     quick = {"kind": "segmenter", "steps": 2, "width": 2}
     models = {"both": quick, "own": quick | {"learns_from": "files", "class_weights": [1, 50], "steps": 20}}
-    models["tuned"] = quick | {"network": "fcn", "weights": str(tmp_path / "nowhere")}
+    models["tuned"] = {"kind": "segmenter", "network": "fcn", "weights": str(tmp_path / "nowhere")}
     files = {"of": "images", "folder": str(tmp_path / "own"), "grown": 1}
     run = engine.run(small("lesion-roi", {"cohort.files": files, "models": models}), tmp_path / "run", 1, "cpu")
     assert run.models["state"].tolist() == ["tested", "tested", "not run"]
@@ -136,7 +136,9 @@ def test_a_folder_of_real_masses_is_classified_by_patient(shared_data, tmp_path)
     for name in table["file"]:
         (tmp_path / "all" / name).rename(tmp_path / "images" / name)
     files = {"of": "images", "folder": str(tmp_path), "table": "labels.csv"}
-    trial = small("lesion-ct", {"cohort.files": files, "task.side_mm": 35, "models": {"rgi": {"kind": "rgi"}}})
+    trial = engine.load_trial(
+        "lesion-ct", changes={"cohort.files": files, "models": {"rgi": {"kind": "rgi"}}, "task.folds": 4}
+    )
     cases = engine.run(trial, tmp_path / "run", 1, "cpu").cases
     assert cases["is_malignant"].tolist() == table["malignant"].astype(bool).tolist()
     assert cases.groupby(table["patient"])["fold"].nunique().max() == 1

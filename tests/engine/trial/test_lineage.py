@@ -24,7 +24,7 @@ def study(tmp_path_factory):
     }
     slabs = {"thin": {"planes": 5}, "thick": {"slab_mm": 24, "scored_spacing_mm": 2}}
     factors = {"reconstruction.plane_spacing_mm": [1, 4], "reconstruction": slabs}
-    trial = tiny({"models": models, "factors": factors, "cohort.test": 4})
+    trial = tiny({"models": models, "factors": factors, "cohort.test": 4, "reconstruction.plane_spacing_mm": 1})
     return engine.run(trial, tmp_path_factory.mktemp("study"), workers=1, device="cpu")
 
 

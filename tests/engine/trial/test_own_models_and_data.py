@@ -12,7 +12,7 @@ from deepvct import engine
 from deepvct.engine.trial.files import trial_text
 from deepvct.engine.trial.subjects import find_subjects
 from dicoms import PLANTED, write_series
-from trials import BASELINE, deepvct, snapshot, tiny
+from trials import BASELINE, deepvct, of_files, snapshot, tiny
 
 
 @pytest.fixture
@@ -152,12 +152,8 @@ def test_a_trial_may_hold_only_a_table_of_densities(run, tmp_path):
 
 
 def test_an_export_is_a_cohort_that_gives_the_runs_own_results(plain_run, exported, tmp_path):
-    changes = {
-        "cohort.files": {"of": "images", "folder": str(exported)},
-        "models": BASELINE,
-        "reconstruction.slab_mm": 24,
-    }
-    done = engine.run(tiny(changes), tmp_path, workers=1, device="cpu")
+    trial = of_files({"of": "images", "folder": str(exported)}, {"models": BASELINE, "reconstruction.slab_mm": 24})
+    done = engine.run(trial, tmp_path, workers=1, device="cpu")
     assert done.cases["file"].tolist() == plain_run.cases["case"].tolist()
     assert scores(done, "threshold", "prevalence") == pytest.approx(scores(plain_run, "threshold", "prevalence"))
     assert scores(done, "threshold", "auc") == pytest.approx(scores(plain_run, "threshold", "auc"), abs=1e-3)
@@ -203,7 +199,7 @@ def test_a_folder_of_phantoms_is_scanned_and_a_changed_file_is_noticed(tmp_path)
     for number in range(3):
         write(number, 6)
     files = {"folder": str(folder), "labels": str(tmp_path / "labels.csv")}
-    trial = tiny({"cohort.files": files, "models": BASELINE})
+    trial = of_files(files, {"models": BASELINE})
     assert engine.plan(trial).cases == 3
     first = engine.run(trial, tmp_path / "run", workers=1, device="cpu").cases.iloc[0]
     write(first["file"], 12)

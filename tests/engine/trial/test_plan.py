@@ -1,8 +1,13 @@
+import tracemalloc
+
 import pytest
 
 from deepvct import engine
 from deepvct.engine.errors import InputError
-from trials import tiny
+from deepvct.engine.kernels.device import CPU
+from deepvct.engine.trial.case import simulate_case
+from deepvct.engine.trial.cohort import Case
+from trials import BASELINE, tiny
 
 
 def test_estimates_grow_with_the_work():
@@ -15,9 +20,20 @@ def test_estimates_grow_with_the_work():
 
 
 def test_the_plan_says_how_much_of_a_large_breast_is_cut_off():
-    assert engine.plan(engine.load_trial("density"), device="cpu").remarks == []
-    (remark,) = engine.plan(tiny({"phantom.volume_ml": 2000, "system.detector.rows": 1024}), device="cpu").remarks
+    assert engine.plan(engine.load_trial("density", changes={"models": BASELINE}), device="cpu").remarks == []
+    large = tiny({"phantom.volume_ml": 2000, "system.detector.rows": 1024, "models": BASELINE})
+    (remark,) = engine.plan(large, device="cpu").remarks
     assert "of the breast is outside the beam" in remark
+
+
+def test_the_planned_memory_holds_for_a_detector_of_huge_pixels():
+    trial = tiny({"system.detector.pitch_mm": 1.5, "models": BASELINE})
+    tracemalloc.start()
+    next(simulate_case(0, trial.task, Case("train", 0), trial.arms().values(), CPU))
+    peak_gb = tracemalloc.get_traced_memory()[1] / 1e9
+    tracemalloc.stop()
+    usual = engine.plan(tiny({"models": BASELINE}), 1, "cpu").memory_gb
+    assert 0.5 < (engine.plan(trial, 1, "cpu").memory_gb - usual) / peak_gb < 2
 
 
 @pytest.mark.parametrize(

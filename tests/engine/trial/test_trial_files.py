@@ -162,3 +162,18 @@ def test_a_file_that_is_no_trial_is_refused(tmp_path, text, message):
     (path := tmp_path / "trial.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         engine.load_trial(path)
+
+
+def test_paths_in_draws_factors_and_weights_lie_beside_the_trial_file(tmp_path):
+    (tmp_path / "weights" / "resnet50").mkdir(parents=True)
+    (tmp_path / "trial.yaml").write_text(
+        "name: 2024\ntask: Lesion-ROI\n"
+        "phantom: {view: cc, masses: {path: {one_of: [a.nii, b.nii]}}}\n"
+        "factors: {phantom.calcifications.path: [c.nii, d.nii]}\n"
+        "models: {m: {kind: segmenter, network: fcn, weights: weights/resnet50}}\n"
+    )
+    trial = engine.load_trial(tmp_path / "trial.yaml")
+    drawn = [draw_phantom(arm.phantom, 0, Case("test", k)) for arm in trial.arms().values() for k in range(9)]
+    assert {path for each in drawn for path in each.files()} == {str(tmp_path / f"{name}.nii") for name in "abcd"}
+    assert (trial.name, drawn[0].view) == ("2024", "CC")
+    assert trial.models["m"].weights == str(tmp_path / "weights" / "resnet50")
