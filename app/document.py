@@ -1,6 +1,7 @@
 """The trial that is being edited: its text, with its comments, and what that text means."""
 
 import copy
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from pprint import pformat
@@ -18,10 +19,13 @@ from deepvct.engine.formats.ledger import make_way
 from deepvct.engine.imaging.geometry import source_positions
 from deepvct.engine.imaging.spec import Positions
 from deepvct.engine.phantoms.spec import PhantomSpec
-from deepvct.engine.spec import Spec, SpecError
-from deepvct.engine.trial.files import make_trial, named_paths, template_text
+from deepvct.engine.spec import Spec, SpecError, differences
+from deepvct.engine.trial.files import make_trial, template_text
+from deepvct.engine.trial.idle import idle_settings
 from deepvct.engine.trial.keys import assign, discard, is_draw, look_up
+from deepvct.engine.trial.paths import with_whole_paths
 from deepvct.engine.trial.spec import Trial
+from deepvct.engine.trial.usage import reason_for, unused_settings
 
 _ABSENT = object()
 _SCRIPT = """from deepvct import engine
@@ -45,6 +49,8 @@ class Document(QObject):
         self.history = QUndoStack(self)
         self.path: Path | None = None
         self.problems: dict[str, str] = {}
+        self.is_parsed = True
+        """Whether ``trial`` is what the text says, though some of its settings may have no effect."""
         self.subject: int | PhantomFile = 0
         """The phantom that previews show: the number of a training case, or a file."""
         self.trial = Trial()
@@ -74,11 +80,16 @@ class Document(QObject):
         memory.remember(path)
 
     def save(self, path: Path) -> None:
-        if path.parent.absolute() != self.folder.absolute() and not self.problems:
-            for key, written in named_paths(self.data).items():
-                if written != (whole := look_up(self._effective, key)):
-                    self.set(key, whole)
-        if self.path and path.parent != self.folder and not self.problems and self._means(path.parent) != self.trial:
+        if path.parent.absolute() != self.folder.absolute() and self.is_parsed:
+            whole = with_whole_paths(self.data, self.folder)
+            # A factor's name is itself a dotted key, so its levels are set together.
+            changed = {key: value for key, value in differences(self.data, whole) if not key.startswith("factors.")}
+            for key, levels in (whole.get("factors") or {}).items():
+                if levels != self.data["factors"][key]:
+                    changed[f"factors.{key}"] = levels
+            for key, value in changed.items():
+                self._edit(f"change {key}", functools.partial(assign, key=key, value=value), None)
+        if self.path and path.parent != self.folder and self.is_parsed and self._means(path.parent) != self.trial:
             # The system files that it names do not lie beside the new place.
             self.set("system", self._effective["system"])
             if "system" in self.trial.factors:
@@ -106,6 +117,11 @@ class Document(QObject):
         written = look_up(self.data, key, _ABSENT)
         return look_up(self._effective, key) if written is _ABSENT else written
 
+    def why_unused(self, key: str) -> str:
+        """Why a setting would be refused if it were set, or else nothing."""
+        unused = reason_for(key, self._unused)
+        return unused.reason if unused and not unused.may_be_set else ""
+
     def is_written(self, key: str) -> bool:
         return look_up(self.data, key, _ABSENT) is not _ABSENT
 
@@ -122,6 +138,16 @@ class Document(QObject):
             assign(data, key, copy.deepcopy(value))
 
         self._edit(f"change {key}", change, gesture)
+
+    def set_factor(self, key: str, levels: list[Any]) -> None:
+        """The levels take the place of the setting's own value."""
+
+        def change(data: Any) -> None:
+            assign(data, f"factors.{key}", levels)
+            if look_up(data, key) not in levels:
+                discard(data, key)
+
+        self._edit(f"vary {key}", change, None)
 
     def unset(self, key: str) -> None:
         def change(data: Any) -> None:
@@ -167,9 +193,11 @@ class Document(QObject):
     def _set_text(self, text: str) -> None:
         self.text, self.data = text, parse_yaml(text, "The trial")
         try:
-            self.trial, self.problems = make_trial(self.data, self.folder), {}
+            self.trial = make_trial(self.data, self.folder)
+            self.problems, self.is_parsed = idle_settings(self.trial), True
         except SpecError as error:
-            self.problems = error.problems
+            self.problems, self.is_parsed = error.problems, False
+        self._unused = unused_settings(self.trial)
         self._effective = self.trial.model_dump(mode="json")
         memory.keep("trial", self.is_modified and {"text": text, "path": self.path and str(self.path)})
         self.changed.emit()

@@ -130,7 +130,7 @@ class AcquisitionScreen(Screen):
             self.open_system(path)
 
     def _save(self) -> None:
-        if problem := problems_at(self._document, "system"):
+        if not self._document.is_parsed and (problem := problems_at(self._document, "system")):
             raise InputError(f"The system is not valid, so it was not saved. {problem}")
         if path := dialogs.file_to_save(self, "Save the system", "my-system.yaml"):
             save_system(self._document.trial.system, path, overwrite=True)  # The dialog has asked.
@@ -139,7 +139,7 @@ class AcquisitionScreen(Screen):
         if not self.isVisible():
             return
         trial, subject = self._document.trial, self._document.subject
-        name = trial.system.name + " (edited)" * isinstance(self._document.data.get("system"), dict)
+        name = trial.system.name + " (edited)" * bool(trial.system.changes)
         presets = list(resources.catalogue("systems"))
         refill(self.preset, presets if name in presets else [name, *presets], name)
         self.preset.model().item(0).setEnabled(name in presets)  # type: ignore[attr-defined]

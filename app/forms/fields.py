@@ -76,7 +76,7 @@ def make_factor(document: Document, setting: Setting) -> None:
     """Begin with all the values of a setting that has few, or else with those that it has now."""
     value = document.value(setting.key)
     levels = list(setting.choices) or (list(next(iter(value.values()))) if is_draw(value) else [value])
-    document.set(f"factors.{setting.key}", levels)
+    document.set_factor(setting.key, levels)
 
 
 def factor_levels(document: Document, key: str) -> Any:
@@ -131,9 +131,12 @@ class Field(QWidget):
             problem = (
                 problems_at(self.document, f"factors.{self.key}") or arm_problem(self.document, self.key) or problem
             )
-        if (state := (repr(levels), repr(value), problem)) == self._shown:
+        unused = "" if problem or levels is not None or self.text.hasFocus() else self.document.why_unused(self.key)
+        if (state := (repr(levels), repr(value), problem, unused)) == self._shown:
             return
         self._shown = state
+        self.setEnabled(not unused)
+        self.setToolTip(f"This has no effect, since {unused}." if unused else self.setting.help)
         as_text = self.choice is None or levels is not None or value not in self.setting.choices
         self.text.display(levels_text(levels) if levels is not None else to_text(value), bool(problem))
         self.text.setReadOnly(isinstance(levels, dict))

@@ -14,6 +14,7 @@ from deepvct.engine.errors import DeepVctError, explain
 from deepvct.engine.formats.files import write_json
 from deepvct.engine.progress import Listener
 from deepvct.engine.trial.files import parse_changes
+from deepvct.engine.trial.idle import without_idle_settings
 from deepvct.engine.trial.pool import exit_with, give_way
 
 
@@ -34,12 +35,21 @@ def _run(request: dict[str, Any], folder: Path, listener: Listener) -> None:
 def _simulate(request: dict[str, Any], folder: Path, listener: Listener) -> None:
     from deepvct.engine.phantoms.label_tables import Label
 
-    trial = engine.make_trial(request["trial"])
+    # What only a trial reads, or only another of its arms, is left out.
+    arm = without_idle_settings(engine.make_trial(request["trial"]))
     labels = {number: Label(**label) for number, label in request["labels"]}
     # The trial's own grid is its models'; a phantom file is reconstructed whole, on the detector's pixels.
-    planes = engine.Reconstruction(**trial.reconstruction.model_dump(exclude={"pixel_mm", "pixels", "slab_mm"}))
-    settings = (trial.exposure, trial.physics, planes, trial.seed, request["device"], listener, request["spacing_mm"])
-    console.show_figures(engine.simulate(request["phantom"], labels, trial.system, folder, *settings))
+    planes = engine.Reconstruction(**arm.reconstruction.model_dump(exclude={"pixel_mm", "pixels", "slab_mm"}))
+    settings = (
+        arm.exposure,
+        arm.physics,
+        planes,
+        request["trial"]["seed"],
+        request["device"],
+        listener,
+        request["spacing_mm"],
+    )
+    console.show_figures(engine.simulate(request["phantom"], labels, arm.system, folder, *settings))
 
 
 def _validate(request: dict[str, Any], folder: Path, listener: Listener) -> None:

@@ -50,7 +50,7 @@ class Factors(QWidget):
         key = self.adder.currentText()
         self.adder.setCurrentIndex(-1)
         if key == _SYSTEM and key not in self.rows:
-            self._document.set(f"factors.{key}", ["hologic-dimensions", "siemens-inspiration"])
+            self._document.set_factor(key, ["hologic-dimensions", "siemens-inspiration"])
         elif key in _SETTINGS and key not in self.rows:
             make_factor(self._document, _SETTINGS[key])
         if key in self.rows:
