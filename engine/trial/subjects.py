@@ -1,5 +1,6 @@
 """A cohort that is a folder: its files, their patients, and the split that keeps each patient together."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +10,15 @@ import numpy as np
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.dicom import read_patient
 from deepvct.engine.formats.images import content_hash, files_of, named_images
-from deepvct.engine.formats.tables import Row, read_table
+from deepvct.engine.formats.tables import Row, plain_name, read_table
 from deepvct.engine.phantoms.label_tables import load_labels
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.trial.cohort import MAX_CASES, SPLITS, Case, Cohort, Files
 from deepvct.engine.trial.spec import Trial
 
 _PATIENT = ("group", "patient", "patient_id", "patientid")
+_BY_NAME = "the file "
+_VIEW = re.compile(r"(?<![a-z])([lr]?(cc|mlo|ml|lm)|left|right|[lr](?![a-z0-9])|(slice|plane|frame)[\W_]?\d+)(?![a-z])")
 _SPLIT_NAMES = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
 
 
@@ -65,7 +68,7 @@ def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
     rows = _read_rows(folder / files.table, images, is_named=files.table != Files().table)
     patients, given = _read_groups(rows, must_group=not trial.task.IS_STUDY)
     for name, path in images.items():
-        patients[name] = patients.get(name) or read_patient(files_of(path)) or f"the file {name}"
+        patients[name] = patients.get(name) or read_patient(files_of(path)) or f"{_BY_NAME}{_without_view(name)}"
     numbers = {patient: k for k, patient in enumerate(dict.fromkeys(patients[name] for name in images))}
     splits = _given_splits(given, patients, folder) if given else _drawn_splits(list(numbers), cohort, seed, folder)
     found: dict[Case, Subject | None] = {}
@@ -76,6 +79,11 @@ def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
             found[Case(split, index)] = Subject(files, name, group, *held)
     first = sum(case.split == "train" for case in found)
     return found | dict.fromkeys(Case("train", first + index) for index in range(files.grown))
+
+
+def _without_view(name: str) -> str:
+    """What is left of a file's name without its side, its view and its slice: p7_LCC and p7_RMLO are one patient."""
+    return plain_name(_VIEW.sub("", name.casefold())) or name
 
 
 def _paired(images: Mapping[str, Path], folder: Path) -> dict[str, Path]:
