@@ -94,8 +94,8 @@ def scan_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
     from deepvct.engine.imaging.exposure import scan_beam
     from deepvct.engine.imaging.scan import scan
     from deepvct.engine.reconstruction.methods import reconstruct, reconstruct_regions
-    from deepvct.engine.report.review import flatten, window
     from deepvct.engine.trial.case import binned_projections
+    from deepvct.engine.trial.review import flatten, window
 
     phantom, detector = _phantom(trial, subject, _SCAN_MM * 1.5), trial.system.detector
     binning = max(round(_SCAN_MM / detector.pitch_mm), detector.binning)

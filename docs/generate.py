@@ -170,8 +170,8 @@ def _template_picture(review: Any, threshold: float) -> None:
     import numpy as np
     from matplotlib import colors, image
 
-    from deepvct.engine.report.review import window
     from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES
+    from deepvct.engine.trial.review import window
 
     middle = len(review.image) // 2
     grey = colors.Normalize(*window(review.flattened, review.inside), clip=True)(review.flattened[middle].T)

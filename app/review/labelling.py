@@ -163,14 +163,22 @@ class LabellingReview(QWidget):
             for m, v in defined.items()
             if m.headline or m.name in ("tpr", "tnr", "ppv")
         }
-        self.charts.show_figures({title: number(value) for title, value in shown.items()})
-        is_validated = level_at(self.threshold) == level_at(series.curve.threshold)
+        level = level_at(self.threshold)
+        figures = {
+            "Pooled TPR, at the ring": series.curve.tpr[level],
+            "Pooled FPR, at the ring": series.curve.fpr[level],
+        }
+        figures |= {f"Mean {title}": value for title, value in shown.items()}
+        self.charts.show_figures({title: number(value) for title, value in figures.items()})
+        is_validated = level == level_at(series.curve.threshold)
         origin = (
             "fixed on the validation cases"
             if is_validated
             else "moved by hand, to explore; the run's results stay as they are"
         )
-        self.charts.state.setText(f"Means over the test cases. The threshold was {origin}.")
+        self.charts.state.setText(
+            f"The curve pools all test voxels; a mean counts each case once. The threshold was {origin}."
+        )
         self.charts.reset.setEnabled(not is_validated)
         self.charts.roc.show_threshold(self.threshold)
         self._threshold.display(f"{self.threshold:.3g}")

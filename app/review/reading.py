@@ -11,7 +11,6 @@ import pandas as pd
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.report.analyses import chart
 from deepvct.engine.report.answer import answer
-from deepvct.engine.report.review import Curve, Review, window
 from deepvct.engine.report.tables import (
     Table,
     case_metric,
@@ -25,6 +24,7 @@ from deepvct.engine.report.tables import (
 from deepvct.engine.tasks.findings import Chart, View
 from deepvct.engine.tasks.task import Metric
 from deepvct.engine.trial.folder import Run
+from deepvct.engine.trial.review import Curve, Review, window
 from deepvct.engine.volume import Volume
 
 Choice = tuple[str, str, int]

@@ -16,9 +16,9 @@ from deepvct.app.widgets import save_picture
 from deepvct.engine.analysis.counts import PROBABILITIES, level_at
 from deepvct.engine.formats.ledger import free_name
 from deepvct.engine.formats.tables import write_table
-from deepvct.engine.report.review import Curve
 from deepvct.engine.tasks.findings import Chart
 from deepvct.engine.tasks.task import SERIES_COLOURS
+from deepvct.engine.trial.review import Curve
 
 pg.setConfigOptions(antialias=True)
 
@@ -105,7 +105,7 @@ class RocPlot(Plot):
     dragged = Signal(float)
 
     def __init__(self) -> None:
-        super().__init__("False positive rate", "True positive rate", legend_at=(-6, -6))
+        super().__init__("Pooled false positive rate", "Pooled true positive rate", legend_at=(-6, -6))
         self.setRange(xRange=(0, 1), yRange=(0, 1), padding=0.02)
         self.setStatusTip("Drag the ring along the curve to move the threshold.")
         self.point = pg.TargetItem(size=14, symbol="o", movable=False, pen=pg.mkPen("#D55E00", width=2.5))

@@ -23,17 +23,26 @@ def answer(run: Run) -> list[str]:
     ranked = known[(known["metric"] == metric.name) & ~known["model"].isin(references)].sort_values(
         "value", ascending=not metric.higher_is_better, kind="stable"
     )
-    best = next(ranked.itertuples())
-    where = f" at {best.arm}" * (run.summary["arm"].nunique() > 1)
-    first = f"On {best.n} test cases, the best mean {metric.title} was {with_interval(best)}, by '{best.model}'{where}."
-    first += f" As the best of {len(ranked)} on the same cases, that is optimistic." * (len(ranked) > _MOST_SENTENCES)
+    # Models that look for different lesions are no rivals, so each lesion has its own best.
+    targets = run.models.reindex(columns=["model", "target"]).drop_duplicates("model").set_index("model")["target"]
+    families = dict(list(ranked.groupby(ranked["model"].map(targets).astype(object).fillna(""), sort=False)))
+    firsts = [_best(run, rows, metric, str(target) * (len(families) > 1)) for target, rows in families.items()]
     compared = run.comparisons[run.comparisons["metric"] == metric.name]
+    rivals = [each for rows in families.values() for each in _rivals(compared, next(rows.itertuples()), metric)]
     own = run.findings["answer"] if run.trial.task.IS_STUDY else []
-    return [first, *[*own, *_effects(run, compared, metric), *_rivals(compared, best)][:_MOST_SENTENCES]]
+    return [*firsts, *[*own, *_effects(run, compared, metric), *rivals][:_MOST_SENTENCES]]
+
+
+def _best(run: Run, ranked: Any, metric: Metric, lesion: str) -> str:
+    best = next(ranked.itertuples())
+    what = f"the best mean {metric.title}" + f" for the {lesion}" * bool(lesion)
+    where = f" at {best.arm}" * (run.summary["arm"].nunique() > 1)
+    optimism = f" As the best of {len(ranked)} on the same cases, that is optimistic." * (len(ranked) > _MOST_SENTENCES)
+    return f"On {best.n} test cases, {what} was {with_interval(best)}, by '{best.model}'{where}.{optimism}"
 
 
 def _effects(run: Run, compared: Any, metric: Metric) -> Iterator[str]:
-    """For each factor and model, the change from the first level that it was tested at to the last."""
+    """For each factor and model, the first level that it was tested at less the last, as in the table."""
     levels = run.trial.arm_levels()
     for model, rows in compared[compared["model"] == compared["other_model"]].groupby("model", sort=False):
         for factor in run.trial.factors:
@@ -41,18 +50,21 @@ def _effects(run: Run, compared: Any, metric: Metric) -> Iterator[str]:
             if (varied := start != end).any():
                 first, last = start[varied].iloc[0], end[varied].iloc[-1]
                 if not (held := rows[(start == first) & (end == last)]).empty:
-                    changes = dict.fromkeys(f"{-each:+.3f}" for each in held["difference"].agg(["max", "min"]))
+                    changes = dict.fromkeys(f"{each:+.3f}" for each in held["difference"].agg(["min", "max"]))
                     yield (
-                        f"With {factor} from {first} to {last}, the {metric.title} of '{model}' changed by "
+                        f"For '{model}', the {metric.title} with {factor} at {first} less that at {last} was "
                         f"{' to '.join(changes)}, {_judged(held)}."
                     )
 
 
-def _rivals(compared: Any, best: Any) -> Iterator[str]:
+def _rivals(compared: Any, best: Any, metric: Metric) -> Iterator[str]:
     own = compared[(compared["arm"] == best.arm) & (compared["other_arm"] == best.arm)]
     for index, row in own[(own["model"] == best.model) | (own["other_model"] == best.model)].iterrows():
-        rival = row["other_model"] if row["model"] == best.model else row["model"]
-        yield f"'{best.model}' led '{rival}' there by {abs(row['difference']):.3f}, {_judged(own.loc[[index]])}."
+        where = f" at {best.arm}" * (len({*compared["arm"], *compared["other_arm"]}) > 1)
+        yield (
+            f"The {metric.title} of '{row['model']}' less that of '{row['other_model']}'{where} was "
+            f"{row['difference']:+.3f}, {_judged(own.loc[[index]])}."
+        )
 
 
 def _judged(rows: Any) -> str:

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from deepvct.engine.analysis.counts import level_at
-from deepvct.engine.report.review import Curve, Review, window
 from deepvct.engine.report.tables import number
 from deepvct.engine.tasks.findings import Chart
 from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES, SERIES_COLOURS, TRUTH_COLOUR, Labelling, Metric
 from deepvct.engine.trial.comparisons import groups_of
 from deepvct.engine.trial.folder import Run
+from deepvct.engine.trial.review import Curve, Review, window
 
 
 def plain(text: object) -> str:
@@ -84,7 +84,8 @@ def roc_figure(run: Run, arms: Sequence[str]) -> Figure:
             axes.fill_between(curve.band_fpr, curve.band_low, curve.band_high, color=colour, alpha=0.18, linewidth=0)
             axes.plot([*curve.fpr, 0], [*curve.tpr, 0], color=colour, label=f"{model}: {number(aucs[arm, model])}")
             axes.plot(curve.fpr[level_at(curve.threshold)], curve.tpr[level_at(curve.threshold)], "o", color=colour)
-        axes.set(xlabel="False positive rate", ylabel="True positive rate", title=_folded(arm) * (len(arms) > 1))
+        axes.set(xlabel="Pooled false positive rate", ylabel="Pooled true positive rate")
+        axes.set_title(_folded(arm) * (len(arms) > 1))
         if axes.collections:
             axes.legend(title="Pooled AUC", loc="lower right", frameon=False)
     return figure

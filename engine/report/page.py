@@ -11,7 +11,6 @@ from deepvct.engine.report.analyses import CHARTS, chart
 from deepvct.engine.report.answer import answer
 from deepvct.engine.report.figures import arms_figure, box_figure, case_figure, charts_figure, roc_figure
 from deepvct.engine.report.methods import describe
-from deepvct.engine.report.review import Review
 from deepvct.engine.report.study import case_figures, chart_figures, views_figure
 from deepvct.engine.report.tables import (
     VERDICTS,
@@ -27,6 +26,7 @@ from deepvct.engine.report.tables import (
 from deepvct.engine.tasks.catalogue import labelling_of
 from deepvct.engine.trial.files import trial_text
 from deepvct.engine.trial.folder import Run
+from deepvct.engine.trial.review import Review
 
 _MOST_ARMS_DRAWN = 12
 _MOST_SPLITS = 2

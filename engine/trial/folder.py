@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import psutil
 
+from deepvct.engine.analysis.counts import PROBABILITIES, level_at, levels_of
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.bundles import read_bundle
 from deepvct.engine.formats.documents import MAX_BYTES, parse_yaml
 from deepvct.engine.formats.files import read_json, read_text, write_json
 from deepvct.engine.formats.layers import Layers, layer_names, read_layer
-from deepvct.engine.tasks.catalogue import study_of, task_of
+from deepvct.engine.tasks.catalogue import labelling_of, study_of, task_of
 from deepvct.engine.tasks.findings import Chart, Sheet, View
 from deepvct.engine.tasks.task import POOLED, Metric
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.files import load_trial, make_trial
-from deepvct.engine.trial.migration import released_trial_text
+from deepvct.engine.trial.migration import as_released, released_trial_text
 from deepvct.engine.trial.spec import Trial
 from deepvct.engine.trial.store import Store
 from deepvct.engine.volume import Volume
@@ -75,7 +76,8 @@ class Run:
         source = str(self.folder / "trial.yaml")
         if not isinstance(data := parse_yaml(self.trial_text, source), dict):
             raise InputError(f"{source} holds no trial. Restore it from a copy, or run the trial again.")
-        return make_trial(data, self.folder, source)
+        is_released = self.record.get("algorithms", {}).get("learning") == 1
+        return make_trial(as_released(data) if is_released else data, self.folder, source)
 
     @property
     def is_edited(self) -> bool:
@@ -140,12 +142,23 @@ class Run:
         return self._table(name)
 
     def views(self, case: str, model: str, arm: str | None = None, seed: int = 0) -> list[View]:
-        """A study's pictures of one test case."""
+        """The pictures of one test case."""
+        if not self.trial.task.IS_STUDY:
+            from deepvct.engine.trial.review import Review
+
+            review, threshold = Review.of(self, case, model, arm, seed), self._threshold(case, model, arm, seed)
+            return review.views(labelling_of(self.trial.task), threshold)
         sample = Layers.open(self.sample_path(case, arm))
         return study_of(self.trial.task).views(self.trial.task, sample, self.predicted(case, model, arm, seed))
 
     def predicted(self, case: str, model: str, arm: str | None = None, seed: int = 0) -> Layers:
-        """The layers and facts that a study's model gave for a test case."""
+        """The layers and facts that a model gave for a test case."""
+        if not self.trial.task.IS_STUDY:
+            log_odds, threshold = self.prediction(case, model, arm, seed), self._threshold(case, model, arm, seed)
+            levels = levels_of(log_odds.data)
+            arrays = {"probability": PROBABILITIES.astype(np.float32)[levels], "labels": levels >= level_at(threshold)}
+            layers = {name: Volume(data, log_odds.grid) for name, data in arrays.items()}
+            return Layers(layers | {"log_odds": log_odds}, {"threshold": threshold})
         row = self._row(self.cases, case=case, model=model, arm=arm, seed=seed)
         return read_bundle(self.store.bundle(row["prediction"]))[case]
 
@@ -202,6 +215,9 @@ class Run:
         if not isinstance(row["prediction"], str):
             raise InputError(f"'{model}' gives one number for a case, so it has no voxels. See the run's cases.")
         return read_layer(self.store.prediction(row["prediction"]), "log_odds")
+
+    def _threshold(self, case: str, model: str, arm: str | None, seed: int) -> float:
+        return float(self._row(self.cases, case=case, model=model, arm=arm, seed=seed)["threshold"])
 
     @property
     def notes(self) -> dict[str, dict[str, Any]]:

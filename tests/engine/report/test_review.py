@@ -3,9 +3,9 @@ import pytest
 
 from deepvct.engine.analysis.counts import levels_of
 from deepvct.engine.report.figures import case_figure
-from deepvct.engine.report.review import Review, flatten
 from deepvct.engine.tasks.density import TASK
 from deepvct.engine.tasks.task import OUTCOMES
+from deepvct.engine.trial.review import Review, flatten
 from deepvct.engine.volume import Grid
 
 GRID = Grid.from_corner((6, 60, 40), (2, 1, 1), (0, -30, 0))

@@ -10,7 +10,8 @@ from scipy import ndimage
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.analysis.intervals import roc_band
 from deepvct.engine.formats.layers import layer_names, read_layer
-from deepvct.engine.tasks.task import OUTCOMES, outcomes
+from deepvct.engine.tasks.findings import View, as_scale
+from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES, TRUTH_COLOUR, Labelling, outcomes
 from deepvct.engine.trial.comparisons import pooled_by_group
 from deepvct.engine.trial.folder import Run
 from deepvct.engine.trial.samples import Sample
@@ -54,6 +55,21 @@ class Review:
 
     def outcomes(self, threshold: float) -> np.ndarray:
         return outcomes(self.levels >= metrics.level_at(threshold), self.truth, self.inside)
+
+    def views(self, task: Labelling, threshold: float) -> list[View]:
+        """One for each of the task's panels."""
+        overlays: dict[str, tuple[np.ndarray, dict[str, str]]] = {
+            "truth": (self.truth & self.inside, {task.positive: TRUTH_COLOUR}),
+            "outcomes": (self.outcomes(threshold), OUTCOME_COLOURS),
+            "confidence": (as_scale(self.probability, self.inside), {}),
+        }
+        grey, limits = Volume(self.flattened, self.grid), window(self.flattened, self.inside)
+        views = []
+        for panel in task.panels:
+            marks, legend = overlays.get(panel.overlay, (None, {}))
+            overlay = None if marks is None else Volume(marks.astype(np.uint8), self.grid)
+            views.append(View(panel.title, grey, limits, overlay, legend, planes=(self.grid.shape[0] // 2,)))
+        return views
 
     def largest_error(self, threshold: float) -> tuple[int, ...] | None:
         """The deepest voxel of the largest connected false positive or false negative."""
