@@ -168,7 +168,7 @@ class LabellingReview(QWidget):
             "Pooled TPR, at the ring": series.curve.tpr[level],
             "Pooled FPR, at the ring": series.curve.fpr[level],
         }
-        figures |= {f"Mean {title}": value for title, value in shown.items()}
+        figures |= {f"{title}, mean": value for title, value in shown.items()}
         self.charts.show_figures({title: number(value) for title, value in figures.items()})
         is_validated = level == level_at(series.curve.threshold)
         origin = (

@@ -149,8 +149,15 @@ def _density_groups(strata: "pd.Series") -> np.ndarray:
 
 
 def _by_class(scores: "pd.DataFrame") -> Iterator[dict[str, Any]]:
+    import pandas as pd
+
     from deepvct.engine.analysis.significance import paired
 
+    models = scores["model"].unique()
+    if pd.api.types.is_float_dtype(scores["density_class"]):
+        scores = pd.concat(
+            scores[scores["model"] == model].sort_values("density_class", kind="stable") for model in models
+        )
     for (model, name), held in scores.groupby(["model", _density_groups(scores["density_class"])], sort=False):
         aucs = {
             arm: np.array([_units(each)["auc"] for _, each in own.groupby("seed")])

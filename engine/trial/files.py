@@ -11,6 +11,7 @@ from deepvct.engine.formats.documents import dump_yaml, editable, parse_yaml, re
 from deepvct.engine.formats.files import require_new, write_text
 from deepvct.engine.imaging.spec import System, expand_system
 from deepvct.engine.spec import SpecError, parse
+from deepvct.engine.trial.cohort import draws_in
 from deepvct.engine.trial.idle import REPLACED, idle_settings
 from deepvct.engine.trial.keys import assign, discard, is_draw, is_within, look_up
 from deepvct.engine.trial.paths import with_whole_paths
@@ -54,13 +55,18 @@ def _drop_overridden(data: dict[str, Any], trial: Trial, changed: Collection[str
     if not (is_template or any(key.startswith("factors") for key in changed)):
         return False
     before = copy.deepcopy(data)
-    for key, problem in idle_settings(trial).items():
+    drawn = [f"phantom.{key}" for key in draws_in(trial.phantom)]
+    for idle, problem in idle_settings(trial).items():
+        key = next((group for group in drawn if is_within(idle, group)), idle)
         if any(is_within(key, each) or is_within(each, key) for each in changed):
             continue
         is_plain = not key.startswith("factors.") and not is_draw(look_up(data, key))
         is_new_factor = REPLACED in problem and any(each.startswith("factors") for each in changed)
         if is_new_factor or (is_template and (is_plain or FROM_FILES in problem)):
             discard(data, key)
+    if before.get("factors") and not data.get("factors"):
+        for name in trial.models:
+            discard(data, f"models.{name}.train_on")
     return data != before
 
 

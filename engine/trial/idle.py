@@ -73,7 +73,8 @@ def _set_in_vain(chosen: Mapping[str, Any], reasons: Reasons, varied: Iterable[s
         if unused and (key in varied or not unused.may_be_set) and not any(is_within(key, each) for each in refused):
             refused.append(key)
             default = "" if isinstance(chosen[key], Spec) else f", or set it to {level_name(chosen[key])}"
-            yield key, f"has no effect, since {unused.reason}. Remove it{default}."
+            remedy = ", and change the levels there" if unused.reason.endswith(REPLACED) else default
+            yield key, f"has no effect, since {unused.reason}. Remove it{remedy}."
 
 
 def _idle_in_model(trial: Trial, name: str) -> Problems:

@@ -128,3 +128,17 @@ os.kill(os.getpid(), signal.SIGKILL)
     assert (window.document.trial.seed, window.document.path, window.document.is_modified) == (77, path, True)
     assert path.read_text() == TINY
     settle(window)
+
+
+def test_a_setting_without_effect_is_greyed_or_refused_and_a_doubt_is_shown(window):
+    screen = go(window, "Trial")
+    until(lambda: screen.plan)
+    assert "models.unet.seeds" in screen.remarks.text()
+    iterations = field(window, "reconstruction.iterations")
+    assert (iterations.isEnabled(), "method is fbp" in iterations.toolTip()) == (False, True)
+    choose(field(window, "reconstruction.method").choice, "iterative")
+    type_into(iterations.text, "3")
+    choose(field(window, "reconstruction.method").choice, "fbp")
+    assert ("no effect" in iterations.error.text(), screen.run.isEnabled()) == (True, False)
+    trigger(iterations.menu, "Reset it")
+    assert screen.run.isEnabled()

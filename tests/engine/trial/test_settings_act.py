@@ -10,6 +10,7 @@ from deepvct.engine.kernels.device import CPU
 from deepvct.engine.phantoms.spec import PhantomSpec
 from deepvct.engine.trial.case import simulate_case
 from deepvct.engine.trial.cohort import Case
+from deepvct.engine.trial.idle import idle_settings
 from deepvct.engine.trial.keys import is_draw, look_up
 from deepvct.engine.trial.settings import single_settings
 from deepvct.engine.trial.spec import Arm
@@ -68,6 +69,12 @@ def test_a_value_among_its_factors_levels_is_accepted_and_a_template_gives_way_t
     varied = engine.load_trial("density", changes={"factors.phantom.volume_ml": [400, 500]})
     assert [arm.phantom["volume_ml"] for arm in varied.arms().values()] == [400, 500]
     assert engine.plan(varied, device="cpu").arms == 2
+
+
+@pytest.mark.parametrize("template", ["density", "plane-spacing", "risk-map", "lesion-roi", "lesion-ct", "acr"])
+@pytest.mark.parametrize("kind", ["images", "phantoms"])
+def test_a_template_gives_up_what_a_cohort_of_files_replaces(template, kind):
+    assert idle_settings(engine.load_trial(template, changes={"cohort.files": {"of": kind}})) == {}
 
 
 def test_a_factor_on_the_phantom_is_refused_for_a_cohort_of_files(tmp_path):
