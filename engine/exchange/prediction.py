@@ -12,6 +12,7 @@ from deepvct.engine.formats.files import require_new
 from deepvct.engine.formats.images import Spacing, read_image
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, check_ending, turned, write_volume
 from deepvct.engine.kernels.device import choose_device
+from deepvct.engine.learning.background import best_mirroring, mirrored, misfit
 from deepvct.engine.learning.domain import Description, Domain, describe_volume
 from deepvct.engine.learning.examples import Example, resized
 from deepvct.engine.learning.models import Model, read_card_data
@@ -24,6 +25,7 @@ from deepvct.engine.trial.imported import stated_technique
 from deepvct.engine.volume import Grid, Volume, resampled, triple
 
 _MARK = "DeepVCT: extrapolated beyond what the model learnt on"
+_UNTRUSTED = "Do not trust this result: the image is unlike those that the model learnt on."
 _UNRECORDED = "The model's card is of format 1, and only its run says what it learnt on."
 _ABSOLUTE = (
     "This model reads absolute values, so an error of 1% in the image's gain moves its density by about 10 points."
@@ -68,7 +70,7 @@ def predict(
         found = _by_study(folder, given, targets, device, extrapolate)
     else:
         found = _density(folder, given, read_image(outline) if outline else None, targets, device, extrapolate)
-    warning = [f"Do not trust this result. {difference}" for difference in found["outside_training"]]
+    warning = [_UNTRUSTED] * bool(found["outside_training"])
     return found | {"model": str(folder), "remarks": [*given.remarks, *found.get("remarks", ()), *warning]}
 
 
@@ -88,14 +90,16 @@ def _density(
     side = (grid.low_mm + grid.high_mm * (1, 1, 0)) / (2, 2, 1)
     source = triple((side + card.source_mm - grid.origin_mm) / grid.spacing_mm)
     example, own_mm = Example(values, inside, grid.spacing_mm, source), seated.image.grid.spacing_mm
-    description = describe_volume(example) | {"plane_spacing_mm": own_mm[0], "pixel_mm": max(own_mm[1:])}
+    example = mirrored(example, axes := best_mirroring(trained.tensors, example))
+    description: dict[str, Any] = describe_volume(example) | {"misfit": misfit(trained.tensors, example)}
+    description |= {"plane_spacing_mm": own_mm[0], "pixel_mm": max(own_mm[1:])}
     if not _thickness_around_slab(domain, given):
         description["thickness_mm"] = description["imaged_mm"]
     is_standardised = isinstance(card.model, UNet) and card.model.network != "fast"
     is_absolute = not (is_standardised or getattr(card.model, "normalise", False))
     differences = _differences(domain, description, given, is_absolute)
     _refuse(differences, given, extrapolate)
-    log_odds = trained.predictor(choose_device(device).kind)(example)
+    log_odds = np.flip(trained.predictor(choose_device(device).kind)(example), axes)
     chance = resampled(Volume(special.expit(log_odds.astype(np.float32)), grid), seated.image.grid, inside)
     chance *= seated.outline.data
     mask, breast = chance >= np.float32(card.threshold * (1 - 1e-6)), int(seated.outline.data.sum())
@@ -104,6 +108,7 @@ def _density(
         write_volume(target, *stored, _MARK if differences else "")
     voxel_ml, dense = seated.image.grid.voxel_ml, float(chance.sum(dtype=float))
     remarks = [] if outline else ["The breast's outline was estimated from the image."]
+    remarks += ["The breast was read mirrored, to lie as the training ones did."] * bool(axes)
     return {
         "density": dense / breast,
         "validation_error_pp": card.density_error_pp,
@@ -163,6 +168,6 @@ def _refuse(differences: list[str], image: Image, extrapolate: bool) -> None:
         listed = "".join(f"\n- {difference}" for difference in differences)
         raise InputError(
             f"{image.source} is unlike what the model learnt on, so its answer could be far out.{listed}\n"
-            "Check the spacing, or train on such images. "
+            "If its spacing is right, train on such images. "
             "--extrapolate, or extrapolate=True, goes on and marks the output."
         )

@@ -1,12 +1,15 @@
 """What the outline, the beam and the scatter put in every case alike, and the image once that is taken away."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import fft, ndimage
 
 from deepvct.engine.learning.examples import Example, Lesson, Tensors, resized
-from deepvct.engine.learning.gain import breast_level, expected_level, fit_levels
+from deepvct.engine.learning.gain import breast_level, central_planes, expected_level, fit_levels
 
 _FEWEST_FOR_A_MEAN, _MOST_FOR_A_MEAN = 8, 256
+_CLEARLY_BETTER = 0.8
 _SMEAR_MM = 18.0
 """The angle of a 15° sweep times the thickness of a 63 mm breast."""
 
@@ -37,6 +40,30 @@ def less_background(tensors: Tensors, example: Example) -> np.ndarray:
     if "texture_weights" in tensors:
         image = image * np.float32(expected_level(tensors, image - mean, example))
     return image - mean
+
+
+def misfit(tensors: Tensors, example: Example) -> float | None:
+    """How far the breast lies from the mean training image, each over its level. One number for a mean gives None."""
+    if "mean" not in tensors or tensors["mean"].size == 1:
+        return None
+    mean = replace(example, image=_mean_under(tensors, example))
+    residue = example.image / breast_level(example) - mean.image / breast_level(mean)
+    planes, inside = (central_planes(each, example.spacing_mm[0]) for each in (residue, example.inside))
+    return float(np.abs(planes[inside]).mean())
+
+
+def mirrored(example: Example, axes: tuple[int, ...]) -> Example:
+    """The source stays where it is, above the middle of the chest wall."""
+    return replace(example, image=np.flip(example.image, axes).copy(), inside=np.flip(example.inside, axes).copy())
+
+
+def best_mirroring(tensors: Tensors, example: Example) -> tuple[int, ...]:
+    """The axes to reverse so that a breast of the other side, or one stored upside down, lies as the training ones."""
+    if (own := misfit(tensors, example)) is None:
+        return ()
+    others = {axes: misfit(tensors, mirrored(example, axes)) or 0.0 for axes in ((0,), (1,), (0, 1))}
+    best = min(others, key=others.__getitem__)
+    return best if others[best] < _CLEARLY_BETTER * own else ()
 
 
 def _scaled(tensors: Tensors, example: Example) -> np.ndarray:

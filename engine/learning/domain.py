@@ -36,6 +36,8 @@ QUANTITIES = {
     "plane_spacing_mm": Quantity("plane spacing", " mm", above=1.25),
     "pixel_mm": Quantity("pixel spacing", " mm", above=1.25),
     "values": Quantity("typical value in the breast", "", 1.005, 1.005, 18),
+    "rise": Quantity("rise from the air to the breast, over the breast's level,", "", 1.02, 1.02, 4),
+    "misfit": Quantity("departure from the mean training image", "", above=1.25, few_cases=8),
     "noise": Quantity("noise, over the breast's level,", "", 1.3, 1.3, 4),
     "contrast": Quantity("contrast of the texture, over the breast's level,", "", 1.5, 1.5, 4),
     "depth_detail": Quantity("change of the texture over 3 mm of depth", "", 1.2, 1.2, 4),
@@ -66,6 +68,10 @@ class Domain(Spec):
         ranges = {name: (values[0], values[-1]) for name in QUANTITIES if (values := known(name))}
         names = {f"{name}s": known(name) for name in ("system", "fingerprint", "method")}
         return cls.model_validate({"modality": modality, "cases": len(cases), "ranges": ranges, **names})
+
+    def with_range(self, name: str, values: Sequence[float | None]) -> "Domain":
+        known = [value for value in values if value is not None]
+        return self.model_copy(update={"ranges": self.ranges | {name: (min(known), max(known))}}) if known else self
 
     def differences(self, image: Description) -> Iterator[str]:
         """A sentence for each way in which an image lies outside."""
@@ -103,6 +109,8 @@ def describe_volume(example: Example) -> dict[str, float]:
     texture = (fine - coarse)[:, inner]
     found = dict(zip(("imaged_mm", "width_mm", "depth_mm"), size_mm, strict=True))
     found |= {"plane_spacing_mm": spacing_mm[0], "pixel_mm": spacing_mm[1:].max(), "values": level}
+    if (air := example.image[:, ~example.inside.any(axis=0)]).size:
+        found["rise"] = 1 - np.median(air) / level
     found["noise"] = np.median(np.abs(ndimage.correlate1d(planes, [-1, 2, -1], axis=2)[:, inner]))
     found["contrast"] = np.median(np.abs(texture))
     if len(texture) > 1 and texture.any():

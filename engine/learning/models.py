@@ -14,6 +14,7 @@ from safetensors.numpy import load, save
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.errors import DeepVctError, InputError
 from deepvct.engine.formats.files import read_json, replacing, write_json
+from deepvct.engine.learning.background import misfit
 from deepvct.engine.learning.domain import Domain
 from deepvct.engine.learning.examples import Lesson, Predictor, Tensors
 from deepvct.engine.learning.spec import Learner, ModelSpec
@@ -22,6 +23,7 @@ from deepvct.engine.spec import Spec, parse
 from deepvct.engine.volume import Triple, triple
 
 FORMAT = 2
+_MISFIT_CASES = 16
 _TYPICAL_SPREAD = 1.04
 """How far the level of one technique's images moves with the density."""
 
@@ -79,6 +81,8 @@ def fit_model(
     own = (count_outcomes(predict(example), example.inside, truth > 0.5)[0] for example, truth in lesson.validation)
     counts = outcomes(predict) if outcomes else np.array(list(own))
     threshold, dice = best_threshold(counts)
+    cases = lesson.train[:: max(1, len(lesson.train) // _MISFIT_CASES)]
+    training = training and training.with_range("misfit", [misfit(tensors, example) for example, _ in cases])
     errors = (counts.sum(axis=1) @ metrics.PROBABILITIES - counts[:, 1].sum(axis=1)) / counts.sum(axis=(1, 2))
     side = (np.multiply(first.image.shape, (1, 1, 0)) - 1) / 2
     card = Card(

@@ -96,7 +96,7 @@ class Texture(Spec):
     @model_validator(mode="after")
     def _one_aim(self) -> Self:
         if self.density is not None and self.density_class is not None:
-            raise ValueError("density and density_class both fix the density. Leave one of them out.")
+            raise ValueError("density and density_class both fix the density. Leave one out, or set it to null.")
         return self
 
     def unused(self) -> Iterator[Unused]:

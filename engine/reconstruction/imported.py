@@ -14,6 +14,9 @@ from deepvct.engine.volume import Grid, Volume, along, overlaps, resampled
 _OUTLINE_MM, _OUTLINE_SMOOTHING_MM, _OUTLINE_SHARE = 1.0, 1.5, 0.3
 _OUTERMOST_SHARE = 0.92
 _SIDES_MM = (35.0, 1000.0)
+_TOWARD_THE_TUBE = (-0.5, 0.1, 1)
+"""In a left breast, for every view from CC to ML."""
+_MUCH_SMOOTHER = 0.6
 _TIGHT = 0.04
 _SAME_SPACING = 0.02
 
@@ -31,7 +34,7 @@ class Seated:
 
 
 def seat(image: Image, outline: Image | None = None, thickness_mm: float | None = None) -> Seated:
-    """The planes' axis is the one with the odd spacing. The chest wall is the side that the breast touches most.
+    """The chest wall is the side that the breast touches most.
 
     Without ``outline``, that is estimated. ``thickness_mm`` is the breast's, if the image is only a slab of it.
     """
@@ -42,10 +45,7 @@ def seat(image: Image, outline: Image | None = None, thickness_mm: float | None 
     stored, world = image.volume(), image.world or OUR_WORLD
     check_scale(image.source, stored.grid)
     given = outline and Volume(resampled(as_mask(outline, stored.grid, image.world), stored.grid) > 0.5, stored.grid)
-    spacing = np.log(stored.grid.spacing_mm)
-    odd = [k for k in range(3) if np.ptp(np.delete(spacing, k)) < 0.05 < np.ptp(spacing)]
-    axes = np.roll(world.axes, -(odd[0] if len(odd) == 1 else 0), axis=1)
-    axes = axes * ((-1, -1, 1) if axes[2, 0] < -0.9 else 1)  # With planes that lie level, the tube is toward the head.
+    axes = _upright(np.roll(world.axes, -_planes_axis(stored), axis=1))
     volume, own = turned(stored, world, axes)
     inside = (
         turned(given, world, axes)[0]
@@ -73,6 +73,25 @@ def seat(image: Image, outline: Image | None = None, thickness_mm: float | None 
     return Seated(
         Volume(volume.data, grid), Volume(inside.data, grid), box, world.from_point(-np.array(grid.origin_mm))
     )
+
+
+def _planes_axis(volume: Volume) -> int:
+    """That with the odd spacing; or else that along which the image is much the smoothest; or else the first."""
+    spacing = np.log(volume.grid.spacing_mm)
+    if len(odd := [k for k in range(3) if np.ptp(np.delete(spacing, k)) < 0.05 < np.ptp(spacing)]) == 1:
+        return odd[0]
+    middle = volume.data[tuple(slice(size // 4, size - size // 4) for size in volume.grid.shape)].astype(np.float32)
+    if min(middle.shape) < 3:
+        return 0
+    roughness = [np.median(np.abs(np.diff(middle, 2, axis=k))) for k in range(3)]
+    return int(np.argmin(roughness)) if min(roughness) < _MUCH_SMOOTHER * roughness[0] else 0
+
+
+def _upright(axes: np.ndarray) -> np.ndarray:
+    """The same lines, pointing as ours do however a file stores them: the tube is toward the head, or else medial."""
+    up = axes[:, 0] * (1 if axes[:, 0] @ _TOWARD_THE_TUBE > 0 else -1)
+    along = np.cross(axes[:, 2], up) * np.linalg.det(OUR_WORLD.axes)
+    return np.column_stack([up, along, axes[:, 2]])
 
 
 def check_scale(source: str, grid: Grid) -> None:

@@ -46,7 +46,7 @@ def summary_table(run: Run, metrics: Sequence[Metric]) -> Table:
         cells = [with_interval(found[each.name]) if each.name in found else "" for each in metrics]
         if any(cells):
             rows.append(
-                [*[arm] * several, model, *cells, str(found.get(task_of(run.trial.task).rank_by, held.iloc[0]).n)]
+                [*[arm] * several, model, *cells, f"{found.get(task_of(run.trial.task).rank_by, held.iloc[0]).n:.0f}"]
             )
     return [*["Arm"] * several, "Model", *(metric.title for metric in metrics), "Cases"], rows
 

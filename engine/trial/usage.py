@@ -77,5 +77,7 @@ def in_all(many: Iterable[Reasons]) -> Reasons:
     many, shared = list(many), {}
     for key in {key: None for reasons in many for key in reasons}:
         if all(found := [reason_for(key, reasons) for reasons in many]):
-            shared[key] = max(filter(None, found), key=lambda unused: unused.may_be_set)
+            # A reason that each declares for this very key is the real one.
+            is_common = len({reasons.get(key) for reasons in many}) == 1
+            shared[key] = many[0][key] if is_common else max(filter(None, found), key=lambda unused: unused.may_be_set)
     return shared

@@ -7,6 +7,8 @@ import SimpleITK as sitk
 
 from deepvct import engine
 from deepvct.engine.exchange.model_choice import best_model
+from deepvct.engine.formats.volumes import patient_world
+from deepvct.engine.reconstruction.imported import seat
 from studies import small
 from trials import BASELINE, deepvct, tiny
 
@@ -140,3 +142,32 @@ def test_of_two_losses_the_better_validation_score_wins(study_run, tmp_path):
     idle = {"kind": "segmenter", "steps": 1, "width": 2, "patch": 48, "class_weights": [1e-4] * 4}
     run = engine.run(small("risk-map", {"models.idle": idle}), tmp_path / "run", 1, "cpu")
     assert best_model(run.folder).name == "unet"
+
+
+@pytest.mark.parametrize("order", ["LPS", "RAS", "SPL", "IAR"])
+def test_a_file_in_any_standard_orientation_is_seated_alike(exported, tmp_path, order):
+    image = files(exported / "training")[0]
+    sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(image), order), tmp_path / "turned.nii")
+    assert seat(engine.read_image(tmp_path / "turned.nii")).world.axes == pytest.approx(patient_world("ML").axes)
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)])
+def test_a_breast_of_the_other_side_or_upside_down_has_the_same_density(plain_run, exported, tmp_path, axes):
+    image = engine.read_image(files(exported / "training")[0])
+    found = {}
+    for name, data in (("own", image.data), ("other", np.flip(image.data, axes))):
+        np.save(tmp_path / f"{name}.npy", data)
+        paths = (tmp_path / f"{name}.npy", tmp_path / f"{name}-mask.npy")
+        found[name] = engine.predict(plain_run.folder, *paths, spacing_mm=image.spacing_mm)["density"]
+    assert found["other"] == pytest.approx(found["own"], abs=0.002)
+    assert (np.flip(np.load(tmp_path / "other-mask.npy"), axes) == np.load(tmp_path / "own-mask.npy")).mean() > 0.995
+
+
+@pytest.mark.parametrize(
+    ("change", "named"), [(lambda v: v + 0.005, "air"), (lambda v: abs(v) ** 1.5, "mean training")]
+)
+def test_an_offset_or_a_gamma_is_refused(plain_run, exported, tmp_path, change, named):
+    image = engine.read_image(files(exported / "training")[0])
+    np.save(tmp_path / "image.npy", change(image.data))
+    with pytest.raises(engine.InputError, match=named):
+        engine.predict(plain_run.folder, tmp_path / "image.npy", tmp_path / "mask.npy", spacing_mm=image.spacing_mm)
