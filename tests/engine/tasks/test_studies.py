@@ -185,6 +185,7 @@ def test_detection_is_chance_with_no_lesion_and_rises_with_size_and_with_dose(tm
     assert null["ci_low"] < 0.5 < null["ci_high"]
     sizes = {
         "phantom.masses.density_ratio": 1.05,
+        "phantom.masses.radius_mm": 1.4,
         "phantom.voxel_mm": 0.5,
         "factors": {"phantom.masses.radius_mm": [0.7, 1.4, 2.8]},
     }

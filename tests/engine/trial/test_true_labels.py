@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from sklearn.metrics import roc_auc_score
 
 from deepvct import engine
 from deepvct.engine.report.answer import answer
@@ -99,3 +100,17 @@ def test_the_views_and_slices_of_one_patient_stay_in_one_split(tmp_path):
     subjects = find_subjects(of_files({"folder": str(tmp_path)}))
     assert len({(subject.name[:2], case.split, subject.group) for case, subject in subjects.items()}) == 6
     assert len({subject.group for subject in subjects.values()}) == 6
+
+
+def test_a_risk_maps_pooled_auc_is_of_every_split(tmp_path):
+    changes = {"cohort": {"train": 1, "validation": 1, "test": 1, "splits": 3}}
+    run = engine.run(small("risk-map", changes | {"models": {"p": {"kind": "position-prior"}}}), tmp_path, 1, "cpu")
+    truths, scores = [], []
+    for case in run.cases["case"]:
+        truth = run.sample(case)["truth"].data[0]
+        truths.append(truth[truth > 0] == 1)
+        scores.append(run.predicted(case, "p")["log_odds"].data[0][truth > 0])
+    pooled = run.summary.set_index("metric")["value"]["auc_pooled_adipose"]
+    assert len(truths) == 3
+    assert pooled == pytest.approx(roc_auc_score(np.concatenate(truths), np.concatenate(scores)), abs=5e-4)
+    assert abs(pooled - roc_auc_score(truths[0], scores[0])) > 1e-3
