@@ -195,6 +195,7 @@ def test_detection_is_chance_with_no_lesion_and_rises_with_size_and_with_dose(tm
         "phantom.calcifications": {"count": 8, "same_shape": True, "apart_mm": 8},
         "phantom.voxel_mm": 0.35,
         "task.side": 48,
+        "task.mass_mm": 14,
         "models.m.lesion": "calcifications",
         "factors": {"exposure.mgd_mgy": [0.05, 0.3, 2]},
     }

@@ -94,7 +94,7 @@ def test_every_trial_file_that_the_release_wrote_still_plans(name, tmp_path):
         ("lesion-ct", {"reconstruction.method": "backprojection"}, "gives no HU"),
         ("lesion-ct", {"phantom.masses": None}, "masses"),
         ("lesion-roi", {"phantom.masses": None}, "masses"),
-        ("detection", {"phantom.masses": None, "task.mass_mm": 16}, "masses"),
+        ("detection", {"phantom.masses": None, "task.mass_mm": 14}, "looks for masses"),
         ("detection", {"models.hotelling.seeds": 5}, "readers"),
         (
             "detection",
