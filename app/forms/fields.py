@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QMenu, QToolButto
 from deepvct.app.document import Document
 from deepvct.app.forms.notation import to_group, to_list, to_text, to_value
 from deepvct.app.widgets import column, combo, flat_button, label, refill, row, show_text
-from deepvct.engine.trial.keys import is_draw
+from deepvct.engine.trial.keys import is_draw, is_within
 from deepvct.engine.trial.settings import Setting
 from deepvct.engine.trial.spec import Arm, named_levels
 
@@ -85,7 +85,7 @@ def factor_levels(document: Document, key: str) -> Any:
 
 
 def problems_at(document: Document, key: str) -> str:
-    found = [text for place, text in document.problems.items() if f"{place}.".startswith(f"{key}.")]
+    found = [text for place, text in document.problems.items() if is_within(place, key)]
     return found[0][:1].upper() + found[0][1:] if found else ""
 
 

@@ -9,6 +9,7 @@ from deepvct.app.document import Document
 from deepvct.app.forms.fields import Field
 from deepvct.app.widgets import clear, column, combo, flat_button, label, refill, row, show_text
 from deepvct.engine.spec import Spec
+from deepvct.engine.trial.keys import is_within
 from deepvct.engine.trial.settings import Setting, kind_of, settings_of
 
 _NONE = "none"
@@ -105,9 +106,7 @@ class Group(Section):
                 self.contents.addWidget(Form(self._document, group, self._key, without=("xyz_mm",)))
             if self.choice:
                 refill(self.choice, self._kinds, name)
-        if not self.toggle.isChecked() and any(
-            f"{key}.".startswith(f"{self._key}.") for key in self._document.problems
-        ):
+        if not self.toggle.isChecked() and any(is_within(key, self._key) for key in self._document.problems):
             self.toggle.setChecked(True)
 
     def _chosen(self) -> None:

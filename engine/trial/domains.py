@@ -20,9 +20,9 @@ _MOST_CASES = 256
 
 def sample_technique(arm: Arm, facts: dict[str, Any]) -> dict[str, Any]:
     """That which a user's image stated, or else that of the arm that simulated it."""
-    measures = facts["measures"]
-    if "hvl_mm_al" not in measures:
+    if not _is_simulated(facts):
         return facts.get("technique", {})
+    measures = facts["measures"]
     return technique_of(arm.system, measures["kvp"], measures.get("thickness_mm"), arm.reconstruction.method)
 
 
@@ -33,5 +33,10 @@ def training_domain(task: TaskSpec, arm: Arm, paths: Sequence[Path]) -> Domain:
         facts = read_facts(path := paths[index])
         look = study_of(task).describe(Layers.open(path)) if task.IS_STUDY else describe_volume(Sample(path).example)
         cases.append(look | sample_technique(arm, facts))
-        modalities.add(scanner_kind(arm.system) if "hvl_mm_al" in facts["measures"] else "images from files")
+        modalities.add(scanner_kind(arm.system) if _is_simulated(facts) else "images from files")
     return Domain.of(" and ".join(sorted(modalities)), cases)
+
+
+def _is_simulated(facts: dict[str, Any]) -> bool:
+    """Only a simulated scan knows its beam."""
+    return "hvl_mm_al" in facts["measures"]
