@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,7 @@ def plan(trial: Trial, workers: int | None = None, device: str = "auto") -> Plan
 
     check_settings(trial)
     planned = plan_trial(trial, workers, choose_device(device))
-    Inputs.check(trial)
-    return planned
+    return replace(planned, remarks=planned.remarks + Inputs.check(trial))
 
 
 def run(
@@ -109,7 +109,7 @@ def _run(
         failures = run_stages(trial, inputs, folder, crew, device if scheduler else chosen.kind, listener)
         progress = Progress(listener, "Writing the report", 1)
         with publishing(folder) as staging:
-            write_report(Run(folder), staging / "report.html", planned.remarks)
+            write_report(Run(folder), staging / "report.html", planned.remarks + inputs.outsiders.remarks)
         progress.advance()
         if failures:
             raise FailedCases(

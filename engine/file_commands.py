@@ -12,6 +12,9 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.options import AllowCode, Changes, DeviceName, Json, SpacingText, parse_spacing
 
 NewFile = Annotated[Path, typer.Option(help="A new file: .nii.gz, .nii, .mha, .nrrd, .tif or .npy.")]
+Patient = Annotated[
+    str | None, typer.Option(help="The table's column of patients, if it has no usual name; none if each row is one.")
+]
 
 
 def info(
@@ -69,15 +72,16 @@ def predict(
 def score(
     truth: Annotated[Path, typer.Argument(help="A mask, a folder of masks, or a run.")],
     prediction: Annotated[
-        Path, typer.Argument(help="A mask or probabilities, or a folder of them. For a run, also a CSV or ONNX file.")
+        Path, typer.Argument(help="A mask or probabilities, or a folder of them. For a run, also a table or ONNX file.")
     ],
     versus: Annotated[Path | None, typer.Option(help="Another folder of predictions, to compare with.")] = None,
     outline: Annotated[Path | None, typer.Option(help="Score only inside this mask, or these.")] = None,
     label: Annotated[int | None, typer.Option(help="The positive value, in files of several labels.")] = None,
     threshold: Annotated[float, typer.Option(help="For probabilities.")] = 0.5,
     fn_weight: Annotated[float, typer.Option(help="Tversky's; false positives have the rest of 1.")] = 0.88,
-    table: Annotated[Path | None, typer.Option(help="A table with the column case, and perhaps group.")] = None,
+    table: Annotated[Path | None, typer.Option(help="A table with the column case, and perhaps patient.")] = None,
     by: Annotated[str | None, typer.Option(help="A column of that table to split Dice by.")] = None,
+    patient: Patient = None,
     name: Annotated[str | None, typer.Option(help="For a run: the new model's name.")] = None,
     allow_code: AllowCode = False,
     as_json: Json = False,
@@ -85,13 +89,13 @@ def score(
     """Score masks against their truth; or add predictions, densities or a model to a run."""
     from deepvct.engine.trial.folder import is_run
 
-    options = (versus, outline, label, threshold, fn_weight, table, by)
+    options = (versus, outline, label, threshold, fn_weight, table, by, patient)
     if not is_run(truth) and (name or allow_code):
         raise InputError(f"--name and --allow-code apply only to a run, and {truth} is none. Leave them out.")
     if not is_run(truth):
         found = engine.score(truth, prediction, *options)
         console.show(found, True) if as_json else console.show_scores(found)
-    elif options != (None, None, None, 0.5, 0.88, None, None):
+    elif options != (None, None, None, 0.5, 0.88, None, None, None):
         raise InputError(
             "A run scores a model as its trial says. Leave the options out, or set them in the trial file."
         )
@@ -102,14 +106,15 @@ def score(
 
 
 def roc(
-    table: Annotated[Path, typer.Argument(help="A CSV file with a row for each independent case.")],
+    table: Annotated[Path, typer.Argument(help="A CSV or .xlsx file with a row for each case.")],
     truth: Annotated[str, typer.Option(help="The column of classes.")],
     score: Annotated[list[str], typer.Option(help="A column of scores. Give two or more to compare them.")],
     positive: Annotated[str | None, typer.Option(help="The positive class, unless it is 1, yes or the like.")] = None,
+    patient: Patient = None,
     as_json: Json = False,
 ) -> None:
     """Find each score's AUC, with DeLong's interval and paired test."""
-    console.show(engine.roc(table, truth, score, positive), as_json)
+    console.show(engine.roc(table, truth, score, positive, patient), as_json)
 
 
 def export(
@@ -162,7 +167,7 @@ def acr(
     out: Annotated[
         Path | None, typer.Option(help="An empty folder for the CSV and the sheet. By default a new one.")
     ] = None,
-    scores: Annotated[Path | None, typer.Option(help="A CSV file of readers' scores, to check the model by.")] = None,
+    scores: Annotated[Path | None, typer.Option(help="A table of readers' scores, to check the model by.")] = None,
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:

@@ -32,6 +32,7 @@ class Tool:
 
 
 _SPACING = Question("spacing_mm", "Spacing, mm", "numbers", "as the file states; else one number, or z, y, x")
+_PATIENT = Question("patient", "Column of patients", "text", "patient, subject_id or the like; else its name, or none")
 _NO_OR_YES = ("refuse", "go on, and mark the output")
 TOOLS = {
     "predict": Tool(
@@ -75,16 +76,18 @@ TOOLS = {
             Question("fn_weight", "Tversky's FN weight", "number", "0.88"),
             Question("table", "Table of cases", "path", "none"),
             Question("by", "Split Dice by", "text", "nothing; else a column of that table"),
+            _PATIENT,
         ),
     ),
     "roc": Tool(
         "ROC analysis of a table",
-        "AUCs with DeLong's intervals and paired tests, from a row for each independent case.",
+        "AUCs with DeLong's intervals and paired tests, from a CSV or .xlsx file with a row for each case.",
         (
             Question("table", "Table", "path"),
             Question("truth", "Column of classes", "text"),
             Question("scores", "Columns of scores", "names"),
             Question("positive", "Positive class", "text", "1, yes or the like"),
+            _PATIENT,
         ),
     ),
     "features": Tool(
@@ -104,7 +107,7 @@ TOOLS = {
     ),
     "add_model": Tool(
         "Add your own model to a run",
-        "A folder of predictions, a CSV file of densities, an ONNX file, a Python file or a trained model's folder. "
+        "A folder of predictions, a table of densities, an ONNX file, a Python file or a trained model's folder. "
         "The run's earlier results move to its history.",
         (
             Question("folder", "Run", "path"),

@@ -99,7 +99,9 @@ class Importer(QDialog):
         self.use.setEnabled(not self._error.text())
 
     def _load(self) -> None:
-        if path := dialogs.file_to_open(self, "Load a label table", "Label tables (*.csv *.tsv *.txt *.yaml *.yml)"):
+        if path := dialogs.file_to_open(
+            self, "Load a label table", "Label tables (*.csv *.tsv *.txt *.xlsx *.yaml *.yml)"
+        ):
             self._fill(load_labels(path))
 
     def _save(self) -> None:

@@ -73,8 +73,11 @@ def mann_whitney(first: np.ndarray, second: np.ndarray) -> float:
     return float(stats.mannwhitneyu(first, second).pvalue) if np.ptp(np.concatenate([first, second])) else 1.0
 
 
-def delong(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The AUCs of (scores, cases), and their covariance (DeLong, DeLong and Clarke-Pearson 1988)."""
+def delong(scores: np.ndarray, truth: np.ndarray, patients: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The AUCs of (scores, cases), and their covariance (DeLong, DeLong and Clarke-Pearson 1988).
+
+    With ``patients``, a number from 0 for each case, one patient's cases may be correlated (Obuchowski 1997).
+    """
     positives, negatives = int(truth.sum()), int((~truth).sum())
     blank = np.full((len(scores), len(scores)), np.nan)
     if not (positives and negatives):
@@ -82,9 +85,17 @@ def delong(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarra
     ranks = stats.rankdata(scores, axis=1)
     beats = (ranks[:, truth] - stats.rankdata(scores[:, truth], axis=1)) / negatives
     beaten = (ranks[:, ~truth] - stats.rankdata(scores[:, ~truth], axis=1)) / positives
-    if min(positives, negatives) < 2:
+    patients = np.arange(len(truth)) if patients is None else patients
+    count, having = patients.max() + 1, [len(np.unique(patients[chosen])) for chosen in (truth, ~truth)]
+    if min(having) < 2:
         return beats.mean(axis=1), blank
-    return beats.mean(axis=1), np.atleast_2d(np.cov(beats) / positives + np.cov(beaten) / negatives)
+    # Each patient's share of the error in each AUC, through its positive cases and through its negative ones.
+    first, second = (
+        np.array([np.bincount(patients[chosen], row - row.mean(), count) for row in placements]) / chosen.sum()
+        for chosen, placements in ((truth, beats), (~truth, 1 - beaten))
+    )
+    terms = ((first @ first.T, having[0]), (second @ second.T, having[1]), (first @ second.T + second @ first.T, count))
+    return beats.mean(axis=1), np.sum([term * size / (size - 1) for term, size in terms], axis=0)
 
 
 def normal_interval(value: float, variance: float, low: float, high: float) -> dict[str, float]:

@@ -18,9 +18,10 @@ from deepvct.engine.exchange.model_choice import best_model
 from deepvct.engine.formats import dicom
 from deepvct.engine.formats.bundles import read_bundle, write_bundle
 from deepvct.engine.formats.files import read_json, require_empty, write_json
-from deepvct.engine.formats.images import in_order, is_image, read_image, stem_of
+from deepvct.engine.formats.images import in_order, is_image, read_image
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.formats.ledger import publishing
+from deepvct.engine.formats.names import stem_of
 from deepvct.engine.formats.pages import write_html
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.kernels.device import choose_device
@@ -64,8 +65,8 @@ def acr(
     paths = [each for path in ([images] if isinstance(images, str | Path) else images) for each in _files(Path(path))]
     if not paths:
         raise InputError("No image was found there. Name image files, or a folder that holds some.")
-    read, predict = read_scores(scores) if scores else {}, trained.predictor(choose_device(device).kind)
-    names = [stem_of(path.name) for path in paths]
+    names, predict = [stem_of(path.name) for path in paths], trained.predictor(choose_device(device).kind)
+    read, unused = read_scores(scores, names) if scores else ({}, [])
     if twice := [name for name in read if names.count(name) > 1]:
         raise InputError(f"Several images are named '{twice[0]}', so {scores} fits more than one. Rename them.")
     rows: list[dict[str, Any]] = []
@@ -81,9 +82,7 @@ def acr(
 
     write_bundle(Path(out) / "pictures.npz", pictures()) if out else sum(1 for _ in pictures())
     remarks = [UNCHECKED] * (not trained.tensors["read_images"])
-    remarks += [
-        f"{scores} has scores for '{name}', which is not among the images." for name in read if name not in names
-    ][:5]
+    remarks += unused
     found = _summed(rows) | {"model": str(folder), "remarks": remarks}
     if out:
         write_results(Path(out), found)

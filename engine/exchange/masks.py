@@ -14,14 +14,16 @@ from deepvct.engine.analysis.intervals import mean_estimate
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.dicom import is_dicom
 from deepvct.engine.formats.images import named_images, read_image
-from deepvct.engine.formats.tables import read_table
+from deepvct.engine.formats.names import folded
+from deepvct.engine.formats.numbers import is_number
+from deepvct.engine.formats.patients import patient_column, patients_of
+from deepvct.engine.formats.tables import CASE, Row, read_table
 from deepvct.engine.formats.volumes import Image, placed
 from deepvct.engine.reconstruction.imported import as_mask, is_mask
 from deepvct.engine.spec import parse
 from deepvct.engine.tasks.density import TASK, measure
 from deepvct.engine.tasks.spec import Density
 from deepvct.engine.trial.comparisons import by_seed_and_group, compare_headlines, split
-from deepvct.engine.trial.subjects import patient_of
 from deepvct.engine.volume import Grid, Volume, lattice_offset, resampled
 
 
@@ -35,6 +37,7 @@ def score(
     fn_weight: float = 0.88,
     table: str | Path | None = None,
     by: str | None = None,
+    patient: str | None = None,
 ) -> dict[str, Any]:
     """Two files, or two folders whose files are paired by name. An undefined figure is NaN.
 
@@ -48,14 +51,15 @@ def score(
         Masks of where to score; by default everywhere.
     label
         The value that is positive, in files of several labels.
-    table, by
-        A table with the column ``case``, perhaps ``group`` for patients, and the column ``by`` to split Dice by.
+    table, by, patient
+        A table with the column ``case``; its column to split Dice by; and its column of patients, if that has no
+        usual name.
     """
     if not 0 < threshold < 1:
         raise InputError(f"The threshold is a probability between 0 and 1, but is {threshold}. Change it.")
     task = parse(Density, {"fn_weight": fn_weight, "fp_weight": 1 - fn_weight})
     given = {"prediction": Path(prediction)} | ({"versus": Path(versus)} if versus else {})
-    if not (is_many := _holds_cases(Path(truth))) and (versus or table or by):
+    if not (is_many := _holds_cases(Path(truth))) and (versus or table or by or patient):
         raise InputError("Comparisons and splits need many cases. Give folders, and not single files.")
 
     def files_in(path: str | Path) -> Mapping[str, Path]:
@@ -68,6 +72,7 @@ def score(
         raise InputError(f"No file in {prediction} has the name of one in {truth}. Name each pair alike.")
     if outline and (missing := [name for name in names if name not in outlines]):
         raise InputError(f"{outline} has no outline for '{missing[0]}'. Add it.")
+    columns, notes = _read_columns(table, by, patient, names)
     rows = []
     for model, name in ((model, name) for model in files for name in names):
         counts = _count(truths[name], files[model][name], outlines.get(name), label, threshold)
@@ -76,12 +81,12 @@ def score(
     if not is_many:
         return {each.name: rows[0][each.name] for each in TASK.metrics}
     cases = pd.DataFrame(rows).assign(arm="", seed=0, error=None)
-    cases = cases.merge(_read_columns(table, by, names), on="case")
+    cases = cases.merge(columns, on="case")
     found = _summarise(cases, by)
     found["without_prediction"] = gaps = [name for name in truths if any(name not in held for held in files.values())]
     found["without_truth"] = [name for name in files["prediction"] if name not in truths]
     remarks = [f"{len(gaps)} of {len(truths)} cases have no prediction, and are left out: {', '.join(gaps[:20])}."]
-    return found | {"cases": rows, "remarks": remarks * bool(gaps)}
+    return found | {"cases": rows, "remarks": remarks * bool(gaps) + notes}
 
 
 def _summarise(cases: pd.DataFrame, by: str | None) -> dict[str, Any]:
@@ -112,20 +117,34 @@ def _holds_cases(path: Path) -> bool:
     return len({header.get("SeriesInstanceUID") for header in headers}) > 1
 
 
-def _read_columns(table: str | Path | None, by: str | None, names: list[str]) -> pd.DataFrame:
-    if table is None:
-        if by:
-            raise InputError(f"To split by '{by}', give the table that has that column.")
-        return pd.DataFrame({"case": names, "group": names})
-    rows = {row.cells.get("case", ""): row for row in read_table(Path(table), ["case", *filter(None, [by])])}
-    if missing := [name for name in names if name not in rows]:
-        raise InputError(f"{table} has no row for the case '{missing[0]}'. Add one, named as its file without ending.")
-    try:
-        values: list[Any] = [rows[name].number(by or "") for name in names]
-    except InputError:
-        values = [(text := rows[name].text(by or "")) and text.casefold() for name in names]
-    groups = [patient_of(rows[name]) or f"the case {name}" for name in names]
-    return pd.DataFrame({"case": names, "group": groups, "by": values})
+def _read_columns(
+    path: str | Path | None, by: str | None, patient: str | None, names: list[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Each case's patient and its value to split by, with remarks on the rows that play no part."""
+    if path is None:
+        if by or patient:
+            raise InputError(f"To use the column '{by or patient}', give the table that has it.")
+        return pd.DataFrame({"case": names, "group": names}), []
+    table = read_table(Path(path), [CASE, *filter(None, [by])])
+    by_case, others = table.by_case(names)
+    if missing := [name for name in names if name not in by_case]:
+        raise InputError(f"{path} has no row for the case '{missing[0]}'. Add one, named as its file.")
+    rows = [by_case[name] for name in names]
+    column = patient_column(rows, patient, ["group"] if by and folded(by) == "group" else [])
+    columns = pd.DataFrame({"case": names, "group": patients_of(rows, column) if column else names})
+    remarks = table.remarks + table.left_out(others, "no scored case, or a repeat")
+    if by:
+        columns["by"] = values = _levels(rows, by)
+        blank = [row for row, value in zip(rows, values, strict=True) if value is None]
+        remarks += table.left_out(blank, f"of the split only, for want of a {by}")
+    return columns, remarks
+
+
+def _levels(rows: list[Row], column: str) -> list[Any]:
+    """Numbers in the table's own unit if the whole column holds numbers, and otherwise classes."""
+    if all(is_number(text) for row in rows if (text := row.text(column))) and any(row.text(column) for row in rows):
+        return [(value := row.number(column)) and value * (100 if row.is_percent(column) else 1) for row in rows]
+    return [(text := row.category(column)) and folded(text) for row in rows]
 
 
 def _count(truth: Path, prediction: Path, outline: Path | None, label: int | None, threshold: float) -> np.ndarray:

@@ -1,6 +1,5 @@
-"""ROC analysis of a table of independent cases."""
+"""ROC analysis of a table of cases."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
@@ -11,36 +10,52 @@ import numpy as np
 
 from deepvct.engine.analysis import significance
 from deepvct.engine.errors import InputError, suggest
-from deepvct.engine.formats.tables import plain_name, read_table
+from deepvct.engine.formats.names import folded, plain_name
+from deepvct.engine.formats.patients import patient_column, patients_of
+from deepvct.engine.formats.tables import PLACEHOLDERS, read_table
 
-_POSITIVE = {"1", "true", "yes", "y", "positive", "pos", "present", "malignant", "cancer"}
+_POSITIVE = {"1", "true", "yes", "y", "positive", "pos", "present", "malignant", "cancer", "+"}
 _NEGATIVE = {"0", "-1", "false", "no", "n", "negative", "neg", "absent", "benign", "normal"}
 
 
-def roc(table: str | Path, truth: str, scores: str | Sequence[str], positive: str | None = None) -> dict[str, Any]:
+def roc(
+    table: str | Path,
+    truth: str,
+    scores: str | Sequence[str],
+    positive: str | None = None,
+    patient: str | None = None,
+) -> dict[str, Any]:
     """Each score's AUC with DeLong's 95% interval, and DeLong's paired test of each two. A higher score is positive.
 
-    A row that lacks the truth or any score is left out, and counted. An undefined figure is NaN.
+    A row that lacks the truth or any score is left out, and counted. An undefined figure is NaN. Where a patient has
+    several rows, the intervals and tests allow for that. ``patient`` names that column, if its name is no usual one.
     """
     names = [scores] if isinstance(scores, str) else list(scores)
     if not names or len(set(map(plain_name, names))) < len(names):
         raise InputError("Name at least one column of scores, and each only once.")
-    rows = read_table(Path(table), [truth, *names])
-    labels = [_label(row.text(truth)) for row in rows]
-    values = np.array([[row.number(name) for row in rows] for name in names], float)
+    given = read_table(Path(table), [truth, *names])
+    labels = _labels([row.category(truth) for row in given.rows], _label(positive))
+    values = np.array([[row.number(name) for row in given.rows] for name in names], float)
     whole = np.array([label is not None for label in labels], bool) & ~np.isnan(values).any(axis=0)
     if not whole.any():
         raise InputError(f"{table} has no row with a value under each of {', '.join([truth, *names])}. Fill them in.")
     classes = Counter(str(label) for label, kept in zip(labels, whole, strict=True) if kept)
     chosen = _positive(classes, _label(positive), f"The column {truth} of {table}")
     is_positive, values = np.array([label == chosen for label in labels])[whole], values[:, whole]
-    aucs, covariance = significance.delong(values, is_positive)
+    rows = [row for row, kept in zip(given.rows, whole, strict=True) if kept]
+    # In such a table a group is mostly an arm or a class, so it means the patient only when it is named.
+    column = patient_column(rows, patient, [truth, *names, "group"])
+    patients = np.unique(patients_of(rows, column), return_inverse=True)[1] if column else np.arange(len(rows))
+    is_clustered = patients.max() + 1 < len(rows)
+    aucs, covariance = significance.delong(values, is_positive, patients)
     found = {
         name: {
             "auc": float(aucs[k]),
             **significance.normal_interval(aucs[k], covariance[k, k], 0, 1),
             "variance": float(covariance[k, k]),
-            "mann_whitney_p": significance.mann_whitney(values[k, is_positive], values[k, ~is_positive]),
+            "mann_whitney_p": np.nan
+            if is_clustered
+            else significance.mann_whitney(values[k, is_positive], values[k, ~is_positive]),
         }
         for k, name in enumerate(names)
     }
@@ -55,10 +70,12 @@ def roc(table: str | Path, truth: str, scores: str | Sequence[str], positive: st
         )
     for pair, adjusted in zip(pairs, significance.holm([pair["p_value"] for pair in pairs]), strict=True):
         pair |= {"p_holm": float(adjusted), "verdict": significance.stars(adjusted)}
-    left_out = [row.place.rpartition(" ")[2] for row, kept in zip(rows, whole, strict=True) if not kept]
-    remarks = [f"{len(left_out)} rows lack a value, and were left out: lines {', '.join(left_out[:20])}."] * bool(
-        left_out
-    )
+    left_out = [row for row, kept in zip(given.rows, whole, strict=True) if not kept]
+    remarks = given.remarks + given.left_out(left_out, "a value is missing")
+    if is_clustered:
+        remarks.append(f"Rows with the same {column} count as one patient's, in the intervals and tests.")
+    elif "group" in given.columns and not (patient or column) and "group" not in map(plain_name, (truth, *names)):
+        remarks.append("Each row counts as a patient. If the column group tells the patients, add --patient group.")
     remarks += ["The table holds one class only, so the AUC is undefined."] * (len(classes) < 2)
     return {
         "scores": found,
@@ -67,6 +84,7 @@ def roc(table: str | Path, truth: str, scores: str | Sequence[str], positive: st
         "positive": chosen,
         "positives": int(is_positive.sum()),
         "negatives": int((~is_positive).sum()),
+        "patients": int(patients.max() + 1),
         "rows_missing": len(left_out),
         "remarks": remarks,
     }
@@ -77,18 +95,26 @@ def _label(text: str | None) -> str | None:
     if text is None:
         return None
     try:
-        return f"{float(text.replace(',', '.')):.12g}"
+        return f"{float(folded(text).replace(',', '.')):.12g}"
     except ValueError:
-        return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+        return folded(text)
+
+
+def _labels(cells: Sequence[str | None], positive: str | None) -> list[str | None]:
+    """None or a dash is a class beside one other. Beside two, it is a missing value."""
+    known = {cell: _label(cell) for cell in set(cells)}
+    others = set(known.values()) - {None} - (PLACEHOLDERS - {positive})
+    return [known[cell] if len(others) < 2 or known[cell] in others else None for cell in cells]
 
 
 def _positive(classes: Counter[str], named: str | None, column: str) -> str:
     if len(classes) > 2:
         held = ", ".join(f"{name!r} in {count}" for name, count in classes.most_common(9))
-        raise InputError(f"{column} has over two classes: {held} rows. Keep two, and remove any row of totals.")
+        raise InputError(f"{column} has over two classes: {held} rows. Keep two.")
     if named is not None and named not in classes and len(classes) > 1:
         raise InputError(f"{column} has no class '{named}'. {suggest(named, list(classes)[:20])}")
     known = [name for name in classes if name in _POSITIVE]
-    if named is None and len(classes) > 1 and (len(known) != 1 or not set(classes) <= {*known, *_NEGATIVE}):
+    is_usual = set(classes) == {"+", "-"} or (len(known) == 1 and set(classes) <= {*known, *_NEGATIVE})
+    if named is None and len(classes) > 1 and not is_usual:
         raise InputError(f"{column} holds {', '.join(list(classes)[:9])}. Name the positive class with --positive.")
     return named or next(iter(known or classes))

@@ -15,12 +15,12 @@ from deepvct.engine.formats.dicom import is_dicom, read_dicom
 from deepvct.engine.formats.files import contents
 from deepvct.engine.formats.itk import DATA_FILE, read_itk
 from deepvct.engine.formats.layers import read_layer
+from deepvct.engine.formats.names import PLANE_ENDINGS as _PLANES
+from deepvct.engine.formats.names import stem_of
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, World, check_size, shape_text, toward, turned
 from deepvct.engine.volume import Volume
 
 Spacing = float | Sequence[float] | None
-_PLANES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".npy")
-_ENDINGS = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd", ".nhdr", ".npz", ".h5", ".hdf5", ".dcm", *_PLANES)
 
 
 def read_image(path: str | Path, spacing_mm: Spacing = None) -> Image:
@@ -89,11 +89,6 @@ def named_images(folder: Path) -> dict[str, Path]:
                 raise InputError(f"{folder} holds both {found[name].name} and {path.name}. Remove one.")
             found[name] = path
     return found
-
-
-def stem_of(name: str) -> str:
-    """A file's name without the ending of an image."""
-    return next((name[: -len(end)] for end in _ENDINGS if name.lower().endswith(end)), name)
 
 
 def is_image(path: Path) -> bool:

@@ -1,84 +1,245 @@
 """Tables as spreadsheets save them, and as spreadsheets can safely open them."""
 
-import csv
-import io
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.files import read_text, replacing
+from deepvct.engine.formats.files import replacing
+from deepvct.engine.formats.names import folded, match_cases, plain_name
+from deepvct.engine.formats.numbers import NumberFormat, is_number, number_formats, same_cell
+from deepvct.engine.formats.sheets import Sheet, read_sheets
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_BYTES = 200 * 10**6
-_SEPARATORS = ",;\t|"
+CASE = ("case", "file", "case_id", "filename", "file_name")
+"""The names of a column of cases."""
 _HEADER_WITHIN = 50
-_MISSING = ("", "na", "n/a", "#n/a", "#nv", "#div/0!", "#value!", "nan", "null", "none", "-")
+_MISSING = frozenset(("", "na", "n/a", "n.a.", "<na>", "nan", "null"))
+_SPREADSHEET_ERRORS = frozenset(("#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#wert!"))
+PLACEHOLDERS = frozenset(("none", "-", "—", ".", "?"))
+"""In a column of numbers these mean that a value is missing. In a column of classes each may be a class."""
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|mittelwert|average|median|sd|std)\s*:?", re.IGNORECASE)
+_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$|[\s_]+(in )?(percent|pct|%)$", re.IGNORECASE)
+_MOST_LISTED = 20
+
+Required = Sequence[str | tuple[str, ...]]
 
 
-def plain_name(text: str) -> str:
-    """A name without its letter case, and with underscores for its spaces and punctuation."""
-    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """What the rows of a table share."""
+
+    source: str
+    formats: Mapping[str, NumberFormat]
+    """By `plain_name`."""
+    aliases: Mapping[str, str]
+    """A column also answers to its name without a unit."""
+    faults: Mapping[str, str]
+    """Why a column cannot be read at all. That matters only if it is used."""
+    doubts: Mapping[str, str]
+    """Why a column cannot be read as numbers."""
+
+    def key(self, column: str) -> str:
+        name = column if column in self.formats else plain_name(column)
+        if (name := self.aliases.get(name, name)) in self.faults:
+            raise InputError(self.faults[name])
+        return name
+
+    def __contains__(self, column: str) -> bool:
+        return (name := plain_name(column)) in self.formats or name in self.aliases
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
-    place: str
-    """The file and the line, for messages."""
+    line: int
     cells: dict[str, str]
     """By `plain_name`."""
+    columns: Columns
+
+    @property
+    def place(self) -> str:
+        """The file and the line, for messages."""
+        return f"{self.columns.source}, line {self.line}"
+
+    def category(self, column: str) -> str | None:
+        """The cell as a class, which may be one of the `PLACEHOLDERS`."""
+        cell = self.cells.get(self.columns.key(column), "")
+        return None if (word := cell.casefold()) in _MISSING or word in _SPREADSHEET_ERRORS else cell
 
     def text(self, column: str) -> str | None:
-        cell = self.cells.get(plain_name(column), "")
-        return None if cell.casefold() in _MISSING else cell
+        return None if (cell := self.category(column)) is None or folded(cell) in PLACEHOLDERS else cell
 
     def number(self, column: str) -> float | None:
-        """A decimal comma counts as a point, and a percentage as its hundredth."""
-        if (cell := self.text(column)) is None:
+        """As its whole column is written. A percentage gives its hundredth, also where only the heading says %."""
+        if (name := self.columns.key(column)) in self.columns.doubts:
+            raise InputError(self.columns.doubts[name])
+        if (cell := self.category(name)) is None:
             return None
         try:
-            return float(cell.replace(",", ".").replace("−", "-").removesuffix("%")) / (100 if cell[-1] == "%" else 1)
+            return self.columns.formats[name].parse(cell)
         except ValueError:
+            if folded(cell) in PLACEHOLDERS:
+                return None
             raise InputError(f"{self.place}: '{cell}' under {column} is not a number. Write it like 1.25.") from None
 
+    def is_percent(self, column: str) -> bool:
+        name = self.columns.key(column)
+        return self.columns.formats[name].is_percent or self.cells.get(name, "").endswith("%")
 
-def read_table(path: Path, required: Sequence[str | tuple[str, ...]]) -> list[Row]:
-    """The rows under the first line that names all ``required`` columns, with any separator and letter case.
+    @property
+    def case(self) -> str:
+        """The case's name, as it is written."""
+        return next((cell for name in CASE if (cell := self.cells.get(self.columns.key(name)))), "")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    columns: Columns
+    rows: list[Row]
+    remarks: list[str]
+    """On the lines under the header that are neither empty nor among the rows."""
+
+    def left_out(self, rows: Collection[Row], why: str) -> list[str]:
+        """A remark that counts these rows, if there are any."""
+        return _left_out(self.columns.source, [row.line for row in rows], why)
+
+    def by_case(self, cases: Iterable[str], rows: Sequence[Row] | None = None) -> tuple[dict[str, Row], list[Row]]:
+        """The row of each case that has one, and the other rows. Two rows that differ on one case are refused."""
+        rows = self.rows if rows is None else rows
+        written = [row.case for row in rows]
+        matches, chosen, others = match_cases(written, cases), dict[str, Row](), []
+        for row, text in zip(rows, written, strict=True):
+            if (case := matches.get(text)) is None:
+                others.append(row)
+            elif (first := chosen.setdefault(case, row)) is not row:
+                if first.cells != row.cells:
+                    raise InputError(
+                        f"{row.place}: the case '{case}' stands twice, first at line {first.line}. Remove one."
+                    )
+                others.append(row)
+        return chosen, others
+
+
+def read_table(path: Path, required: Required) -> Table:
+    """The rows under the first line that names all ``required`` columns, in a CSV file or an .xlsx workbook.
 
     Of a tuple of names, one is enough.
     """
-    text = read_text(path, MAX_BYTES)
-    choices = [(each,) if isinstance(each, str) else each for each in required]
+    choices = [{plain_name(name) for name in ((each,) if isinstance(each, str) else each)} for each in required]
+    sheets = read_sheets(path)
+    headers = {sheet: header for sheet in sheets if (header := _header(sheet, choices))}
+    if not headers:
+        wanted = ", ".join(each if isinstance(each, str) else " or ".join(each[:2]) for each in required)
+        raise InputError(f"{path} has no header line with the columns {wanted}. Add one, or check the names.")
+    if len(names := [f"'{sheet.name}'" for sheet in headers if sheet.name]) > 1:
+        raise InputError(f"The sheets {' and '.join(names)} of {path} all fit. Save the one that is meant, alone.")
+    # Spaces separate the cells only where nothing else does, for headings hold spaces.
+    sheet = max(headers, key=lambda each: (each.separator != " ", len(headers[each])))
+    return _table(f"{path}, sheet {sheet.name}" if sheet.name and len(sheets) > 1 else str(path), sheet, headers[sheet])
+
+
+def _header(sheet: Sheet, choices: Sequence[set[str]]) -> list[str] | None:
     try:
-        for separator in _SEPARATORS:
-            lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            for _, line in zip(range(_HEADER_WITHIN), lines, strict=False):
-                header = [plain_name(cell) for cell in line]
-                if all(any(plain_name(name) in header for name in names) for names in choices):
-                    return _rows(path, header, lines)
-    except csv.Error as error:
-        raise InputError(f"{path} is not a table: {error}. Save it as CSV.") from None
-    wanted = ", ".join(" or ".join(names) for names in choices)
-    raise InputError(f"{path} has no header line with the columns {wanted}. Add one, or check the names.")
+        for _, cells in islice(sheet.lines, _HEADER_WITHIN):
+            cells = [_unquoted(cell) for cell in cells]
+            names = {plain_name(text) for cell in cells for text in (cell, _UNIT.sub("", cell))}
+            is_other_separator = sheet.separator == " " and re.search(r"[,;\t|]", "".join(cells))
+            if all(names & each for each in choices) and not is_other_separator:
+                return cells
+    except InputError:
+        pass  # With another separator a quote can seem unclosed.
+    return None
 
 
-def _rows(path: Path, header: list[str], lines: Any) -> list[Row]:
-    if twice := [name for name in header if name and header.count(name) > 1]:
-        raise InputError(f"{path} has two columns named '{twice[0]}'. Rename one.")
-    rows = []
-    for line in lines:
-        cells, place = [cell.strip() for cell in line], f"{path}, line {lines.line_num}"
-        is_comment = cells and cells[0].startswith("#") and cells[0].casefold() not in _MISSING
-        if not any(cells) or is_comment or [plain_name(cell) for cell in cells] == header:
+def _table(source: str, sheet: Sheet, headings: list[str]) -> Table:
+    names = [plain_name(heading) for heading in headings]
+    lines, notes = _body(source, sheet, headings)
+    summaries = _summaries(lines)
+    lines = {number: cells for number, cells in lines.items() if number not in summaries}
+    columns, faults = dict[str, Sequence[str]](), {}
+    by_column = zip(*lines.values(), strict=True) if lines else [()] * len(names)
+    for name, cells in zip(names, by_column, strict=True):
+        if name and columns.setdefault(name, cells) != cells:
+            faults[name] = f"{source} has two columns named '{name}'. Rename one."
+    titles = dict(zip(names, headings, strict=True))
+    formats, doubts = number_formats(columns, titles, sheet.separator), {}
+    for name, doubt in ((name, each.doubt) for name, each in formats.items() if each.doubt):
+        number, cell = next(
+            pair
+            for pair in zip(lines, columns[name], strict=True)
+            if any(same_cell(part, doubt[0]) for part in pair[1].split("\n"))
+        )
+        doubts[name] = f"{source}, line {number}: '{cell}' under {titles[name]} {doubt[1]}."
+    aliases: dict[str, str] = {}
+    for name in columns:
+        if (bare := plain_name(_UNIT.sub("", titles[name]))) not in columns and aliases.setdefault(bare, name) != name:
+            faults[bare] = f"{source} has both {titles[aliases[bare]]} and {titles[name]}. Name one in full."
+            aliases[bare] = bare
+    shared = Columns(source, formats, aliases, faults, doubts)
+    records = zip(lines, zip(*columns.values(), strict=True), strict=True)
+    rows = [Row(number, dict(zip(columns, cells, strict=True)), shared) for number, cells in records]
+    remarks = _left_out(source, notes, "comments or repeated headers") + _left_out(source, summaries, "totals or means")
+    return Table(shared, rows, remarks)
+
+
+def _body(source: str, sheet: Sheet, headings: list[str]) -> tuple[dict[int, list[str]], list[int]]:
+    """The cells of each line, as many as the headings; and the lines that are comments or repeat the header."""
+    lines, notes, width = {}, [], len(headings)
+    for number, written in sheet.lines:
+        cells = [_unquoted(cell) for cell in written]
+        if not any(cells):
             continue
-        if any(cells[len(header) :]):
-            raise InputError(f"{place} has more cells than the header. Quote a value that holds the separator.")
-        rows.append(Row(place, dict(zip(header, cells, strict=False))))
-    return rows
+        if cells == headings or _is_comment(cells):
+            notes.append(number)
+            continue
+        if any(cells[width:]) and not sheet.name:
+            raise InputError(
+                f"{source}, line {number} has more cells than the header. Quote a value that holds the separator."
+            )
+        if not sheet.name and any("\n" in cell and _holds_rows(cell, sheet.separator, width) for cell in cells):
+            raise InputError(f"{source}, line {number}: a quote opens there, and takes in the next rows. Remove it.")
+        lines[number] = cells[:width] + [""] * (width - len(cells))
+    return lines, notes
+
+
+def _unquoted(cell: str) -> str:
+    """Without the quote that keeps a spreadsheet from running it, and without spaces around it."""
+    cell = cell.strip()
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A row whose first cell is #3 is data."""
+    if not cells[0].startswith("#") or cells[0].casefold() in _SPREADSHEET_ERRORS:
+        return False
+    return not any(cells[1:]) or (cells[0].startswith(("# ", "##")) and not any(map(is_number, cells[1:])))
+
+
+def _holds_rows(cell: str, separator: str, width: int) -> bool:
+    inner = (line.split(separator) for line in cell.split("\n")[1:])
+    return any(len(parts) >= width and any(map(is_number, parts)) for parts in inner)
+
+
+def _summaries(lines: Mapping[int, list[str]]) -> set[int]:
+    """The lines that begin with a word such as Total. A word that stands more than once is a class."""
+    first = {number: next(filter(None, cells), "") for number, cells in lines.items()}
+    words = {number: cell.casefold() for number, cell in first.items() if _SUMMARY.fullmatch(cell)}
+    counts = Counter(words.values())
+    return {number for number, word in words.items() if counts[word] == 1}
+
+
+def _left_out(source: str, lines: Collection[int], why: str) -> list[str]:
+    if not lines:
+        return []
+    listed = ", ".join(map(str, sorted(lines)[:_MOST_LISTED])) + (" and more" if len(lines) > _MOST_LISTED else "")
+    counted = "1 row was" if len(lines) == 1 else f"{len(lines):,} rows were"
+    return [f"In {source}, {counted} left out ({why}): line{'s' if len(lines) > 1 else ''} {listed}."]
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:

@@ -267,9 +267,9 @@ class Densities(Entry):
     """A product that returns one density for each exported case."""
 
     kind: Literal["densities"] = "densities"
-    path: str = setting(..., "A CSV file with the columns case and density, and arm if there are several", min_length=1)
+    path: str = setting(..., "A table with the columns case and density, and arm if there are several", min_length=1)
     column: str = setting("density", "The column of densities", min_length=1)
-    unit: Literal["auto", "percent", "share"] = setting("auto", "auto takes a column with values over 1 as percent")
+    unit: Literal["auto", "percent", "share"] = setting("auto", "auto goes by a % sign, or else by values over 1")
     against: Literal["prevalence", "dense_share", "gland_share"] = setting(
         "prevalence", "The truth: dense voxels in the scored slab, or dense tissue or gland in the whole phantom"
     )

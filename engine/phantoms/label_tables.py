@@ -9,7 +9,8 @@ from pydantic import field_validator, model_validator
 
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.documents import read_document
-from deepvct.engine.formats.tables import plain_name, read_table, write_table
+from deepvct.engine.formats.names import plain_name
+from deepvct.engine.formats.tables import read_table, write_table
 from deepvct.engine.materials import MATERIALS, Material, breast_tissue
 from deepvct.engine.spec import Spec, parse, setting
 
@@ -82,7 +83,7 @@ VICTRE: Mapping[int, Label] = {
 
 
 def load_labels(source: str | Path) -> Mapping[int, Label]:
-    """``"victre"``, a YAML file of ``label: material`` lines, or a CSV file with those two columns."""
+    """``"victre"``, a YAML file of ``label: material`` lines, or a table with those two columns."""
     path = Path(source)
     if str(source).lower() == "victre":
         return VICTRE
@@ -92,9 +93,11 @@ def load_labels(source: str | Path) -> Mapping[int, Label]:
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         entries = [(f"{path}, label {label}", label, data) for label, data in read_document(path).items()]
     else:
-        for row in read_table(path, ("label", "material")):
-            if unknown := [name for name in row.cells if name not in ("label", *Label.model_fields) and _is_near(name)]:
-                raise InputError(f"{path} has the column '{unknown[0]}'. {suggest(unknown[0], Label.model_fields)}")
+        given = read_table(path, ("label", "material"))
+        known = {"label", *map(given.columns.key, Label.model_fields)}
+        if unknown := [name for name in given.columns.formats if name not in known and _is_near(name)]:
+            raise InputError(f"{path} has the column '{unknown[0]}'. {suggest(unknown[0], Label.model_fields)}")
+        for row in given.rows:
             numbers = {name: row.number(name) for name in ("gland", "density_g_cm3")}
             data = {"material": row.text("material") or "", "name": row.text("name"), **numbers}
             entries.append((row.place, row.number("label"), data))

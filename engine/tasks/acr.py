@@ -97,9 +97,10 @@ def import_sample(spec: Acr, given: Given) -> Layers:
 
 def labels_of(spec: Acr, samples: Sequence[Layers]) -> tuple[np.ndarray, int]:
     """(images, objects) scores, and how many images have a reader's."""
-    table, scores, read = read_scores(spec.scores) if spec.scores else {}, [], 0
-    for facts in (each.facts for each in samples):
-        own = table.get(name := facts.get("file", facts["case"]))
+    names = [each.facts.get("file", each.facts["case"]) for each in samples]
+    table, scores, read = read_scores(spec.scores, names)[0] if spec.scores else {}, [], 0
+    for name, facts in zip(names, (each.facts for each in samples), strict=True):
+        own = table.get(name)
         if not (own or facts["scores"]):
             raise InputError(f"The image '{name}' has no scores. Give them in the cohort's table, or in task.scores.")
         scores.append(own or facts["scores"])
@@ -228,7 +229,7 @@ def views(spec: Acr, sample: Layers, prediction: Layers) -> list[View]:
 
 def _check(spec: Acr, setup: Setup) -> None:
     if spec.scores:
-        read_scores(spec.scores)
+        read_scores(spec.scores, ())
     elif any(row is None or layout().targets[0].name not in row.cells for row in setup.rows):
         raise InputError("The cohort's images have no scores. Give them in its table, or in task.scores.")
 

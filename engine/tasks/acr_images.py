@@ -1,6 +1,6 @@
 """An image of the ACR phantom as a sample and as a picture, and tables of readers' scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,8 @@ import numpy as np
 from deepvct.engine.analysis.acr_finding import CROP_MM, Found, cut_objects, sample_at, signal_to_noise, square_mm
 from deepvct.engine.analysis.acr_scoring import totals
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.images import stem_of
 from deepvct.engine.formats.layers import Layers
-from deepvct.engine.formats.tables import Row, read_table, write_table
+from deepvct.engine.formats.tables import CASE, Row, read_table, write_table
 from deepvct.engine.phantoms.acr import layout
 from deepvct.engine.tasks.findings import View
 from deepvct.engine.volume import Grid, Volume
@@ -78,17 +77,14 @@ def scores_in(row: Row) -> list[float]:
     return [float(score or 0) for score in scores.values()]
 
 
-def read_scores(path: str | Path) -> dict[str, list[float]]:
-    """By the image's name without its ending, or by its case."""
-    scores: dict[str, list[float]] = {}
-    for row in read_table(Path(path), [("file", "case"), *(target.name for target in layout().targets)]):
-        written = row.cells.get("file") or row.cells.get("case", "")
-        if (name := stem_of(written.removeprefix("'").replace("\\", "/").rpartition("/")[2])) in scores:
-            raise InputError(f"{row.place}: '{name}' stands twice. Keep one row for each image.")
-        scores[name] = scores_in(row)
-    if not scores:
+def read_scores(path: str | Path, images: Iterable[str]) -> tuple[dict[str, list[float]], list[str]]:
+    """The scores of those ``images`` that have a row, and remarks on the other rows."""
+    table = read_table(Path(path), [CASE, *(target.name for target in layout().targets)])
+    if not table.rows:
         raise InputError(f"{path} has a header but no scores. Add a row for each image.")
-    return scores
+    rows, others = table.by_case(images)
+    remarks = table.remarks + table.left_out(others, f"not among the images, such as '{others and others[0].case}'")
+    return {name: scores_in(row) for name, row in rows.items()}, remarks
 
 
 def write_scores(path: Path, scores: Mapping[str, Sequence[float]]) -> None:

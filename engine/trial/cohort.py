@@ -33,6 +33,9 @@ class Files(Spec):
     folder: str = setting("cohort", "The folder, relative to the trial file", min_length=1)
     labels: str = setting("victre", "For phantoms: victre, or a label table's file", min_length=1)
     table: str = setting("cases.csv", "In that folder: each case's patient, split or label", min_length=1)
+    patient: str | None = setting(
+        None, "That table's column of patients, if it has no usual name; none if each case is a patient", min_length=1
+    )
     grown: int = setting(0, "For a hybrid study: phantoms that are grown as well, to train on", ge=0, le=MAX_CASES)
     spacing_mm: tuple[PositiveFloat, ...] | None = setting(
         None,

@@ -40,12 +40,16 @@ class Inputs:
         return cls(subjects, files, outsiders, weights, scores and file_hash(scores), _phantom_files(trial))
 
     @staticmethod
-    def check(trial: Trial) -> None:
-        """Refuse a file that is missing or unfit, without fetching anything. A Python model's object may come later."""
+    def check(trial: Trial) -> list[str]:
+        """Refuse a file that is missing or unfit, without fetching anything, and return remarks on the others.
+
+        A Python model's object may come later.
+        """
         _phantom_files(trial)
-        Outsiders(trial, list(find_subjects(trial)), dict.fromkeys(trial.models))
+        outsiders = Outsiders(trial, list(find_subjects(trial)), dict.fromkeys(trial.models))
         if scores := getattr(trial.task, "scores", None):
             file_hash(scores)
+        return outsiders.remarks
 
     def sample_keys(self, trial: Trial) -> dict[str, dict[Case, str]]:
         """In an arm on which none of a study's models learns, only the test cases are made."""

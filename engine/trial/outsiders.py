@@ -39,6 +39,7 @@ class Outsiders:
         self._files: dict[tuple[str, str], dict[str, Path]] = {}
         self._calibrations: dict[tuple[Any, ...], dict[str, Any]] = {}
         self.densities: dict[tuple[str, str], dict[str, float]] = {}
+        self.remarks: list[str] = []
         self.hashes: dict[str, Any] = {}
         """For each such model, what changes when its files do."""
         for name, spec in trial.models.items():
@@ -53,7 +54,9 @@ class Outsiders:
                     self._files[name, arm] = prediction_files(spec, trial.arm_folders()[arm], len(arms), cases)
                 self.hashes[name] = [{k: content_hash(v) for k, v in self._files[name, arm].items()} for arm in arms]
             elif isinstance(spec, Densities):
-                self.densities |= {(name, arm): held for arm, held in read_densities(spec, trial, arms, cases).items()}
+                densities, remarks = read_densities(spec, trial, arms, cases)
+                self.densities |= {(name, arm): held for arm, held in densities.items()}
+                self.remarks += remarks
             if isinstance(spec, Trained):
                 self._check_trained(name, spec)
             if isinstance(spec, Onnx):

@@ -129,6 +129,7 @@ def plan_trial(trial: Trial, workers: int | None = None, device: Device = CPU) -
             activations = 0 if on_card else learns * voxels * size * network.width / 16
             memory = max(memory, _TORCH_BYTES + 120 * math.prod(shape) + activations)
     remarks = [*inconclusive(trial, subjects), *{remark: None for cost in costs.values() for remark in cost.remarks}]
+    remarks += next((subject.remarks for subject in subjects.values() if subject), ())
     figures = (round(seconds), round(memory / 1e9, 2), round((disk + scratch) / 1e9, 3))
     return Plan(
         len(arms),

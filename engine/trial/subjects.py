@@ -2,24 +2,26 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from deepvct.engine.errors import InputError, suggest
+from deepvct.engine.errors import InputError
 from deepvct.engine.formats.dicom import read_patient
 from deepvct.engine.formats.images import content_hash, files_of, named_images
-from deepvct.engine.formats.tables import Row, plain_name, read_table
+from deepvct.engine.formats.names import match_cases, plain_name
+from deepvct.engine.formats.tables import Row
 from deepvct.engine.phantoms.label_tables import load_labels
 from deepvct.engine.tasks.catalogue import study_of
+from deepvct.engine.trial.case_table import CaseTable, read_case_table
 from deepvct.engine.trial.cohort import MAX_CASES, SPLITS, Case, Cohort, Files
 from deepvct.engine.trial.spec import Trial
 
-_PATIENT = ("group", "patient", "patient_id", "patientid")
+_READER_VERSION = 2
+"""It rises when the same files would give another sample."""
 _BY_NAME = "the file "
 _VIEW = re.compile(r"(?<![a-z])([lr]?(cc|mlo|ml|lm)|left|right|[lr](?![a-z0-9])|(slice|plane|frame)[\W_]?\d+)(?![a-z])")
-_SPLIT_NAMES = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
 
 
 @dataclass(frozen=True)
@@ -34,23 +36,17 @@ class Subject:
     mask: Path | None
     outline: Path | None
     row: Row | None = None
-    """Of the cohort's table."""
+    """Of the cohort's table, without its patient."""
+    remarks: tuple[str, ...] = ()
+    """On the cohort's table."""
 
     def hashes(self) -> list[object]:
         """All that its sample is made from, and nothing of where that lies."""
         table = load_labels(self.files.labels) if self.files.of == "phantoms" else {}
-        cells = {name: text for name, text in self.row.cells.items() if name not in _PATIENT} if self.row else {}
+        cells = self.row.cells if self.row else {}
         held = [path and content_hash(path) for path in (self.image, self.mask, self.outline)]
-        return [self.files.of, self.files.spacing_mm, sorted(table.items()), self.name, self.group, *held, cells]
-
-
-def patient_of(row: Row) -> str | None:
-    """Refuses a row that leaves a column of patients empty."""
-    if (column := next((name for name in _PATIENT if name in row.cells), None)) is None:
-        return None
-    if (patient := row.text(column)) is None:
-        raise InputError(f"{row.place} has no {column}. Fill it in, so that a patient's cases stay together.")
-    return patient.casefold()
+        settings = self.files.model_dump(include={"of", "spacing_mm", "label", "breast"}, exclude_none=True)
+        return [_READER_VERSION, settings, sorted(table.items()), self.name, self.group, *held, cells]
 
 
 def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
@@ -65,17 +61,17 @@ def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
         raise InputError(f"{folder} holds {len(images):,} {files.of}, but a cohort needs 1 to {MAX_CASES:,}.")
     masks = _paired(images, folder / "masks") if needs_masks or (is_images and (folder / "masks").is_dir()) else {}
     outlines = _paired(images, folder / "outlines") if is_images and (folder / "outlines").is_dir() else {}
-    rows = _read_rows(folder / files.table, images, is_named=files.table != Files().table)
-    patients, given = _read_groups(rows, must_group=not trial.task.IS_STUDY)
+    table = read_case_table(files, images, must_group=not trial.task.IS_STUDY)
+    patients = dict(table.patients)
     for name, path in images.items():
         patients[name] = patients.get(name) or read_patient(files_of(path)) or f"{_BY_NAME}{_without_view(name)}"
     numbers = {patient: k for k, patient in enumerate(dict.fromkeys(patients[name] for name in images))}
-    splits = _given_splits(given, patients, folder) if given else _drawn_splits(list(numbers), cohort, seed, folder)
+    splits = _given_splits(table, patients) if table.splits else _drawn_splits(list(numbers), cohort, seed, folder)
     found: dict[Case, Subject | None] = {}
     for split in SPLITS:
         for index, name in enumerate(name for name in images if splits[patients[name]] == split):
             group = f"group-{numbers[patients[name]]:04}"
-            held = (images[name], masks.get(name), outlines.get(name), rows.get(name))
+            held = (images[name], masks.get(name), outlines.get(name), _anonymous(table, name), table.remarks)
             found[Case(split, index)] = Subject(files, name, group, *held)
     first = sum(case.split == "train" for case in found)
     return found | dict.fromkeys(Case("train", first + index) for index in range(files.grown))
@@ -87,7 +83,8 @@ def _without_view(name: str) -> str:
 
 
 def _paired(images: Mapping[str, Path], folder: Path) -> dict[str, Path]:
-    found = named_images(folder)
+    files = named_images(folder)
+    found = {case: files[name] for name, case in reversed(match_cases(files, images).items())}
     if missing := [name for name in images if name not in found]:
         raise InputError(
             f"{folder} has no file for {len(missing)} of the images, such as '{missing[0]}'. "
@@ -96,45 +93,18 @@ def _paired(images: Mapping[str, Path], folder: Path) -> dict[str, Path]:
     return found
 
 
-def _read_rows(path: Path, images: Mapping[str, Path], is_named: bool) -> dict[str, Row]:
-    """A row for each image, or none at all. The column of names is ``case`` or ``file``."""
-    if not (is_named or path.is_file()):
-        return {}
-    names, rows = {file.name: name for name, file in images.items()} | {name: name for name in images}, {}
-    for row in read_table(path, [("case", "file")]):
-        text = row.cells.get("case") or row.cells.get("file", "")
-        if (name := names.get(text)) is None or name in rows:
-            cause = "stands twice. Remove one." if name else f"has no file. {suggest(text, list(images)[:9])}"
-            raise InputError(f"{row.place}: the case '{text}' {cause}")
-        rows[name] = row
-    if missing := [name for name in images if name not in rows]:
-        raise InputError(f"{path} has no row for '{missing[0]}'. Add it, or remove the file.")
-    return rows
+def _anonymous(table: CaseTable, name: str) -> Row | None:
+    if (row := table.rows.get(name)) is None:
+        return None
+    return replace(row, cells={column: cell for column, cell in row.cells.items() if column != table.patient_column})
 
 
-def _read_groups(rows: Mapping[str, Row], must_group: bool) -> tuple[dict[str, str], dict[str, str]]:
-    """The patient and the split of each case, as far as the table gives them."""
-    patients, splits = {}, {}
-    for name, row in rows.items():
-        if patient := patient_of(row):
-            patients[name] = patient
-        elif must_group and "split" not in row.cells:
-            raise InputError(f"{row.place} has no value under group, patient or split. Add one of those columns.")
-        if (split := row.text("split")) is not None:
-            splits[name] = _SPLIT_NAMES.get(split.lower(), split.lower())
-            if splits[name] not in SPLITS:
-                raise InputError(f"{row.place}: '{split}' is no split. {suggest(split, SPLITS)}")
-    if splits and (missing := [name for name in rows if name not in splits]):
-        raise InputError(f"{rows[missing[0]].place} has no split for '{missing[0]}'. Add it, or remove the column.")
-    return patients, splits
-
-
-def _given_splits(given: Mapping[str, str], patients: Mapping[str, str], folder: Path) -> dict[str, str]:
+def _given_splits(table: CaseTable, patients: Mapping[str, str]) -> dict[str, str]:
     splits: dict[str, str] = {}
-    for name, split in given.items():
+    for name, split in table.splits.items():
         if splits.setdefault(patients[name], split) != split:
             raise InputError(
-                f"In {folder / 'cases.csv'}, '{name}' is a {split} case, but its patient also has a "
+                f"{table.rows[name].place}: '{name}' is a {split} case, but its patient also has a "
                 f"{splits[patients[name]]} case. Keep each patient in one split."
             )
     return splits

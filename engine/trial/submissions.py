@@ -7,7 +7,8 @@ import numpy as np
 
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.images import named_images, read_image
-from deepvct.engine.formats.tables import plain_name, read_table
+from deepvct.engine.formats.names import match_cases, plain_name
+from deepvct.engine.formats.tables import CASE, Row, read_table
 from deepvct.engine.formats.volumes import placed
 from deepvct.engine.learning.spec import Densities, Predictions
 from deepvct.engine.reconstruction.imported import is_mask
@@ -48,30 +49,45 @@ def read_prediction(path: Path, sample: Sample) -> tuple[np.ndarray, bool]:
 
 def read_densities(
     spec: Densities, trial: Trial, arms: Sequence[str], cases: Sequence[Case]
-) -> dict[str, dict[str, float]]:
-    """For each arm, each test case's density as a share."""
-    rows = read_table(Path(spec.path), ["case", spec.column, *["arm"] * (len(arms) > 1)])
+) -> tuple[dict[str, dict[str, float]], list[str]]:
+    """For each arm, each case's density as a share; and remarks on the rows that play no part."""
+    table = read_table(Path(spec.path), [CASE, spec.column, *["arm"] * (len(arms) > 1)])
     names = {plain_name(text): arm for arm, folder in trial.arm_folders().items() for text in (folder, arm) if text}
-    numbers = {k: value for k, row in enumerate(rows) if (value := row.number(spec.column)) is not None}
-    plain = [k for k in numbers if "%" not in str(rows[k].text(spec.column))]
-    in_percent = spec.unit == "percent" or (spec.unit == "auto" and any(numbers[k] > 1 for k in plain))
-    scales, found = dict.fromkeys(plain, 100 if in_percent else 1), {arm: dict[str, float]() for arm in arms}
-    for k, row in enumerate(rows):
+    known, in_arm = match_cases((row.case for row in table.rows), (case.name for case in cases)), dict[str, list[Row]]()
+    for row in (row for row in table.rows if row.case in known):
         given = row.text("arm")
         if (arm := arms[0] if given is None and len(arms) == 1 else names.get(plain_name(given or ""))) is None:
             raise InputError(f"{row.place}: there is no arm '{given or ''}'. {suggest(given, trial.arm_folders())}")
-        case = row.cells.get("case", "").lower().replace("\\", "/").rpartition("/")[2].partition(".")[0]
-        if k not in numbers or arm not in found:
-            continue
-        if case in found[arm]:
-            raise InputError(f"{row.place}: {case} stands twice. Keep one density for each case.")
-        found[arm][case] = numbers[k] / scales.get(k, 1)
-        if not 0 <= found[arm][case] <= 1:
-            raise InputError(f"{row.place}: {row.text(spec.column)} is no density. Give 0 to 1, or 0 to 100%.")
-    for arm, held in found.items():
+        if row.number(spec.column) is not None:
+            in_arm.setdefault(arm, []).append(row)
+    rows = {arm: table.by_case(set(known.values()), in_arm.get(arm, []))[0] for arm in arms}
+    for arm, held in rows.items():
         if missing := [case.name for case in cases if case.split == "test" and case.name not in held]:
             raise InputError(
                 f"{spec.path} has no density for {len(missing)} test cases{f' of the arm {arm}' * (len(arms) > 1)}: "
                 f"{', '.join(missing[:5])}. Add each."
             )
-    return found
+    shares = _shares(spec, [row for held in rows.values() for row in held.values()])
+    unused = table.left_out([row for row in table.rows if row not in shares], "no case of this model, or no density")
+    densities = {arm: {case: shares[row] for case, row in held.items()} for arm, held in rows.items()}
+    return densities, table.remarks + unused
+
+
+def _shares(spec: Densities, rows: Sequence[Row]) -> dict[Row, float]:
+    """A % sign in the cells or the heading decides the unit. Without one, a value over 1 shows a percentage."""
+    values = {row: float(row.number(spec.column) or 0) for row in rows}
+    is_marked = any(row.is_percent(spec.column) for row in rows)
+    if is_marked and spec.unit == "share":
+        raise InputError(f"{spec.path} gives percentages, but the model's unit is share. Leave the unit out.")
+    if not is_marked and (spec.unit == "percent" or (spec.unit == "auto" and max(values.values()) > 1)):
+        values = {row: value / 100 for row, value in values.items()}
+        over = [row for row, value in values.items() if value > 0.01]
+        if spec.unit == "auto" and 2 * len(over) < len(rows):
+            raise InputError(
+                f"{over[0].place}: {over[0].text(spec.column)} is over 1, but most densities there are not. "
+                "Mend it, or put % in the heading if all are percentages."
+            )
+    for row, value in values.items():
+        if not 0 <= value <= 1:
+            raise InputError(f"{row.place}: {row.text(spec.column)} is no density. Give 0 to 1, or 0 to 100%.")
+    return values

@@ -85,7 +85,7 @@ def test_perfect_tied_and_one_class_tables_are_defined_or_undefined(tmp_path):
         ("y,a\n1,1\n2,2\n", None, "--positive"),
         ("y,a\nGood,1\nPoor,2\n", "Por", "Did you mean 'poor'"),
         ("y,a\n0,1\n1,high\n", None, "line 3"),
-        ("y,a\nGood,1\nPoor,2\nTotal,3\n", "Poor", "'total' in 1"),
+        ("y,a\nGood,1\nPoor,2\nFair,3\n", "Poor", "'fair' in 1"),
         ("y,b\n0,1\n", None, "no header line"),
     ],
 )
@@ -160,3 +160,16 @@ def test_folders_pair_by_name_report_gaps_and_are_compared_and_split(tmp_path):
     assert next(row for row in found["comparisons"] if row["metric"] == "dice")["difference"] == pytest.approx(0.5 / 3)
     assert [(row["group"], row["value"]) for row in found["groups"][:2]] == [("x", 0.875), ("y", 0.5625)]
     assert "1 of 5 cases have no prediction" in deepvct("score", tmp_path / "truth", tmp_path / "ours").stdout
+
+
+def test_a_table_of_cases_gives_patients_and_levels_and_may_not_hold_a_case_twice(tmp_path):
+    for k in range(4):
+        save(tmp_path / "truth" / f"c{k}.nii.gz", boxes()[0])
+        save(tmp_path / "ours" / f"c{k}.nii.gz", boxes(k)[1])
+    text = "case,subject_id,group,grade\nc0.nii.gz,p,A,none\nc1,p,B,none\nc2,q,A,mild\nc3,r,B,mild\nc9,s,A,mild\n"
+    found = engine.score(tmp_path / "truth", tmp_path / "ours", table=table(tmp_path, text), by="grade")
+    assert found["intervals"]["dice"]["n"] == 3
+    assert [(row["group"], row["n"]) for row in found["groups"]] == [("none", 1), ("mild", 2)]
+    assert "line 6" in found["remarks"][0]
+    with pytest.raises(engine.InputError, match="line 7: the case 'c0' stands twice"):
+        engine.score(tmp_path / "truth", tmp_path / "ours", table=table(tmp_path, text + "c0,p,A,mild"))

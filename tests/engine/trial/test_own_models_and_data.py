@@ -212,10 +212,10 @@ def test_a_folder_of_phantoms_is_scanned_and_a_changed_file_is_noticed(tmp_path)
     [
         ("case,patient,split\na,1,train\nb,1,test\nc,2,val\n", "one split"),
         ("case,patient\na,1\nb,2\n", "no row for 'c'"),
-        ("case,patient\na,1\nb,2\nd,3\n", "'d' has no file"),
+        ("case,patient\na,1\nb,2\nd,3\n", "no row for 'c'. Line 4 has 'd'"),
         ("case,patient\na,1\nb,\nc,3\n", "has no patient"),
         ("case,patient\na,1\nb,1\nc,3\n", "too few"),
-        ("case,subject\na,1\nb,1\nc,3\n", "group, patient or split"),
+        ("case,site\na,1\nb,1\nc,3\n", "group, patient or split"),
     ],
 )
 def test_a_table_of_cases_that_could_leak_or_lose_one_is_refused(tmp_path, text, message):

@@ -1,0 +1,63 @@
+"""Names of columns, cases and patients, which people write in many ways."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+
+PLANE_ENDINGS = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".pgm", ".pbm", ".ppm", ".gif", ".jp2")
+_ENDINGS = (
+    *(".nii.gz", ".nii", ".hdr", ".mha", ".mhd", ".seg.nrrd", ".nrrd", ".nhdr", ".npz", ".h5", ".hdf5"),
+    *(".dcm", ".dicom", ".ima", *PLANE_ENDINGS),
+)
+_LOOK_ALIKES = str.maketrans("\u2018’\u2010\u2011–−", "''----", "\u200b\u200e\u200f\ufeff\u00ad")
+
+
+def folded(text: str) -> str:
+    """What is equal for two texts that differ only in letter case, spaces, or how their accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_LOOK_ALIKES).casefold().split())
+
+
+def plain_name(text: str) -> str:
+    """A folded name, with underscores for its spaces and punctuation."""
+    return re.sub(r"[\W_]+", "_", folded(text)).strip("_")
+
+
+def stem_of(name: str) -> str:
+    """A file's name without the ending of an image."""
+    return next((name[: -len(end)] for end in _ENDINGS if name.lower().endswith(end)), name)
+
+
+def _file_stem(text: str) -> str:
+    return stem_of(text.replace("\\", "/").rstrip("/").rpartition("/")[2])
+
+
+def _as_spreadsheets_keep_it(text: str) -> str:
+    """They drop a number's leading zeros, and some programs add a decimal."""
+    return re.sub(r"^0*(\d+?)(\.0)?$", r"\1", folded(_file_stem(text)))
+
+
+_READINGS: tuple[Callable[[str], str], ...] = (
+    str,
+    _file_stem,
+    lambda text: folded(_file_stem(text)),
+    _as_spreadsheets_keep_it,
+)
+
+
+def match_cases(written: Iterable[str], cases: Iterable[str]) -> dict[str, str]:
+    """The case that each text names, if any: by its name, its file's name or its path.
+
+    A looser reading is tried only for a case that no stricter one found, and only where it fits one case. So 007 and 7
+    stay two cases where both exist.
+    """
+    texts, unmatched, matches = dict.fromkeys(written), dict.fromkeys(cases), dict[str, str]()
+    for reading in _READINGS:
+        by_key: dict[str, list[str]] = {}
+        for case in unmatched:
+            by_key.setdefault(reading(case), []).append(case)
+        for text in texts:
+            if text not in matches and len(fits := by_key.get(reading(text), [])) == 1:
+                matches[text] = fits[0]
+        if reading is _READINGS[-2]:
+            unmatched = dict.fromkeys(unmatched.keys() - matches.values())
+    return matches

@@ -1,0 +1,98 @@
+"""The cells of a CSV file or of a workbook's sheets, as text."""
+
+import csv
+import io
+import warnings
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from deepvct.engine.errors import InputError
+
+MAX_BYTES = 200 * 10**6
+TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+_SEPARATORS = ",;\t| "
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_END = "\0"
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """One way to cut a file into cells: a workbook's sheet, or a text with one of the separators."""
+
+    name: str
+    """Empty for a text."""
+    separator: str
+    lines: Iterator[tuple[int, list[str]]]
+    """Each row's cells, with the number of the line at which it begins."""
+
+
+def read_sheets(path: Path) -> list[Sheet]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes. Is it the right file?")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    if content.startswith(_OLD_EXCEL):
+        raise InputError(f"{path} is an Excel 97 workbook, or has a password. Save it as plain .xlsx or as CSV.")
+    return _workbook(path, content) if content.startswith(b"PK\x03\x04") else _text(path, content)
+
+
+def _text(path: Path, content: bytes) -> list[Sheet]:
+    from charset_normalizer import from_bytes
+
+    # With so small a sample it takes the first encoding that fits, and does not judge a table's text as prose.
+    decoded = from_bytes(content, 1, 1, 100.0, _ENCODINGS, preemptive_behaviour=False).best()
+    if decoded is None or _END in (text := str(decoded)):
+        raise InputError(f"{path} is no text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as .xlsx.")
+    return [Sheet("", separator, _lines(path, text, separator)) for separator in _SEPARATORS]
+
+
+def _lines(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """A last line is added, which only a quote that is never closed can draw into a cell."""
+    stream = io.StringIO(f"{text}\n{_END}", newline=None)
+    reader, number = csv.reader(stream, delimiter=separator, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("a quote opens there, and is never closed")
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {number} cannot be read: {error}. Close or remove any quote there.") from None
+
+
+def _workbook(path: Path, content: bytes) -> list[Sheet]:
+    """Formulas give the values that were saved with them, and are never evaluated."""
+    import openpyxl
+
+    try:
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()) > MAX_BYTES:
+            raise InputError(f"{path} expands past the limit of {MAX_BYTES:,} bytes. Save its table alone, as CSV.")
+        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that it leaves out.
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
+            return [Sheet(sheet.title, ",", iter(_rows(sheet))) for sheet in book.worksheets]
+    except InputError:
+        raise
+    except Exception:  # Its reader fails in many ways on a damaged file.
+        raise InputError(f"{path} is no whole .xlsx workbook. Save it again as .xlsx, or as CSV.") from None
+
+
+def _rows(sheet: Any) -> list[tuple[int, list[str]]]:
+    sheet.reset_dimensions()
+    return [(number, [_cell_text(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1) if row]
+
+
+def _cell_text(cell: Any) -> str:
+    """A number is written so that it cannot be taken for thousands, and with the % sign if it is shown with one."""
+    if type(value := cell.value) not in (int, float):
+        return "" if value is None else str(value)
+    is_percent = "%" in cell.number_format and not any(each in cell.number_format for each in ('%"', "\\%"))
+    text = f"{value * 100:.15g}" if is_percent else repr(value).removesuffix(".0")
+    return text + ("0" if len(text.partition(".")[2]) == 3 and "e" not in text else "") + ("%" if is_percent else "")
