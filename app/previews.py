@@ -151,7 +151,8 @@ def _phantom(trial: Trial, subject: Subject, voxel_mm: float) -> Phantom:
 
 @functools.lru_cache(maxsize=1)
 def _imported(file: PhantomFile, modified: int) -> Phantom:
-    return import_phantom(*read_volume(file.path, file.spacing_mm), dict(file.labels), str(file.path)).phantom
+    volume, world = read_volume(file.path, file.spacing_mm)
+    return import_phantom(volume, world, dict(file.labels), str(file.path), file.breast).phantom
 
 
 def _resampled(phantom: Phantom, grid: Grid) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deepvct.engine.phantoms.label_tables import Label
+from deepvct.engine.phantoms.patients import Breast
 
 
 @dataclass(frozen=True)
@@ -12,3 +13,5 @@ class PhantomFile:
     labels: tuple[tuple[int, Label], ...]
     spacing_mm: tuple[float, ...] | None = None
     """For a file that does not state it."""
+    breast: Breast | None = None
+    """For a patient's scan of both."""

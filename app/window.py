@@ -233,6 +233,7 @@ class Window(QMainWindow):
                 labels=labels,
                 trial=trial,
                 spacing_mm=file.spacing_mm,
+                breast=file.breast,
             )
 
     def _restore(self, held: Mapping[str, str], kept: Path) -> None:

@@ -137,6 +137,7 @@ def simulate(
         ),
     ] = None,
     spacing: SpacingText = None,
+    breast: Annotated[str | None, typer.Option(help="In a patient's scan of both: left, right, or whole.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the noise.")] = 0,
     device: DeviceName = "auto",
     as_json: Json = False,
@@ -152,9 +153,8 @@ def simulate(
 
     with console.progress_bars() as listener:
         settings = (arm.exposure, arm.physics, arm.reconstruction)
-        record = simulation.simulate(
-            phantom, labels, arm.system, out, *settings, seed, device, listener, parse_spacing(spacing)
-        )
+        reading: Any = {"spacing_mm": parse_spacing(spacing), "breast": breast and breast.lower()}
+        record = simulation.simulate(phantom, labels, arm.system, out, *settings, seed, device, listener, **reading)
     console.show(record, as_json)
 
 

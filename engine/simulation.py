@@ -18,6 +18,7 @@ from deepvct.engine.imaging.spec import Exposure, Physics, System, load_system
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.phantoms.imported import Imported, import_phantom
 from deepvct.engine.phantoms.label_tables import Label, load_labels
+from deepvct.engine.phantoms.patients import Breast
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.reconstruction.methods import check_path, reconstruct_regions, resolves_depth
 from deepvct.engine.reconstruction.spec import Reconstruction
@@ -27,10 +28,15 @@ from deepvct.engine.trial.runner import compile_once
 from deepvct.engine.trial.spec import Arm
 
 
-def load_phantom(path: str | Path, labels: str | Path | Mapping[int, Label], spacing_mm: Spacing = None) -> Imported:
-    """Read a label volume. ``labels`` is ``"victre"``, a label table's file, or the table."""
+def load_phantom(
+    path: str | Path, labels: str | Path | Mapping[int, Label], spacing_mm: Spacing = None, breast: Breast | None = None
+) -> Imported:
+    """Read a label volume. ``labels`` is ``"victre"``, a label table's file, or the table.
+
+    ``breast`` is ``"left"`` or ``"right"`` for a patient's scan of both, or ``"whole"`` to take all of it as it lies.
+    """
     table = labels if isinstance(labels, Mapping) else load_labels(labels)
-    return import_phantom(*read_volume(Path(path), spacing_mm), table, str(path))
+    return import_phantom(*read_volume(Path(path), spacing_mm), table, str(path), breast)
 
 
 def simulate(
@@ -45,6 +51,7 @@ def simulate(
     device: str = "auto",
     listener: Listener = ignore,
     spacing_mm: Spacing = None,
+    breast: Breast | None = None,
 ) -> dict[str, Any]:
     """Write a phantom file's projections, reconstruction and exposure into an empty folder.
 
@@ -55,36 +62,36 @@ def simulate(
     system = system if isinstance(system, System) else load_system(system)
     check_scan_settings(Arm(system=system, exposure=exposure, physics=physics, reconstruction=reconstruction))
     require_empty(out)
-    imported = load_phantom(phantom, labels, spacing_mm)
-    breast, views = imported.phantom, views_of(imported.phantom.grid, system)
+    imported = load_phantom(phantom, labels, spacing_mm, breast)
+    seated, views = imported.phantom, views_of(imported.phantom.grid, system)
     if "pixel_mm" not in reconstruction.model_fields_set:
         reconstruction = reconstruction.model_copy(update={"pixel_mm": system.detector.pixel_mm})
-    remarks = ["The breast pointed toward -x, so it was scanned turned by 180° about z."] * imported.turned
-    coarse = breast.coarse(seed)
+    remarks = list(imported.remarks)
+    coarse = seated.coarse(seed)
     remarks += cut_off(np.argwhere(coarse.labels)[::7] * coarse.grid.spacing_mm + coarse.grid.origin_mm, system)
     if (has_depth := resolves_depth(views)) and not system.is_ct:
         check_path(views, reconstruction)
     elif not has_depth:
         remarks.append(f"'{system.name}' has one source position, so there is no reconstruction.")
-    require_room(scan_bytes(breast.grid, views, reconstruction.grid(breast.grid), reconstruction), 0, out)
+    require_room(scan_bytes(seated.grid, views, reconstruction.grid(seated.grid), reconstruction), 0, out)
     compile_once(chosen, listener)
     progress = Progress(listener, "Simulating", 3)
-    made = scan(breast, system, np.random.default_rng(seed), exposure, physics, chosen)
+    made = scan(seated, system, np.random.default_rng(seed), exposure, physics, chosen)
     progress.advance()
-    kvp, grids = made.exposure.kvp, [reconstruction.grid(breast.grid)]
+    kvp, grids = made.exposure.kvp, [reconstruction.grid(seated.grid)]
     planes = (
-        reconstruct_regions(made.projections, breast.grid, system, kvp, reconstruction, grids, chosen)
+        reconstruct_regions(made.projections, seated.grid, system, kvp, reconstruction, grids, chosen)
         if has_depth
         else []
     )
     progress.advance()
     images = Projections(chosen.get(made.projections.counts), chosen.get(made.projections.flat), views)
-    geometry = Geometry(system, views, breast.grid, imported.world, reconstruction, kvp, physics.scatter)
+    geometry = Geometry(system, views, seated.grid, imported.world, reconstruction, kvp, physics.scatter)
     write_projections(out / "projections", images, geometry)
     for volume in planes:
         write_volume(out / "reconstruction.nii.gz", volume, imported.world, geometry.note())
     record = asdict(made.exposure) | {"system": system.label, "system_changes": system.changes}
-    record |= {"thickness_mm": breast.thickness_mm, "seed": seed}
+    record |= {"thickness_mm": seated.thickness_mm, "seed": seed}
     record |= {"device": chosen.name, "remarks": remarks}
     write_json(out / "exposure.json", record)
     progress.advance()

@@ -48,6 +48,7 @@ def _simulate(request: dict[str, Any], folder: Path, listener: Listener) -> None
         request["device"],
         listener,
         request["spacing_mm"],
+        request.get("breast"),
     )
     console.show_figures(engine.simulate(request["phantom"], labels, arm.system, folder, *settings))
 

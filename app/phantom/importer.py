@@ -12,9 +12,16 @@ from deepvct.app.subject import PhantomFile
 from deepvct.app.widgets import button, column, combo, holder, label, row, show_text
 from deepvct.engine.errors import InputError
 from deepvct.engine.phantoms.label_tables import MATERIAL_NAMES, VICTRE, Label, load_labels, save_labels
+from deepvct.engine.phantoms.patients import Breast
 from deepvct.engine.spec import parse
 
 _UNCHOSEN = "choose…"
+_BREASTS: dict[str, Breast | None] = {
+    "(it holds one)": None,
+    "the left": "left",
+    "the right": "right",
+    "all, as it lies": "whole",
+}
 _MATERIAL, _TYPED = 2, {"gland": 3, "density_g_cm3": 4, "name": 5}
 _HEADINGS = ("Label", "Voxels", "Material", "Gland share", "Density, g/cm³", "Name")
 
@@ -49,10 +56,13 @@ class Importer(QDialog):
         self.spacing.textChanged.connect(lambda _: self._check())
         self._asking = holder(row(label("The file does not state its voxels' size. In mm:"), self.spacing))
         self._needs_spacing = needs_spacing
+        self.breast = combo(tuple(_BREASTS), lambda: None)
+        self.breast.setCurrentIndex(list(_BREASTS.values()).index(known.breast if known else None))
+        side = row(label("If it is a patient's scan of both breasts, use"), self.breast, None)
         if not needs_spacing:
             self._asking.hide()
         self.setLayout(
-            column(label(about, "quiet", wrap=True), self.table, self._asking, self._error, buttons, margin=12)
+            column(label(about, "quiet", wrap=True), self.table, self._asking, side, self._error, buttons, margin=12)
         )
         self.use.setDefault(True)
         self.resize(760, 520)
@@ -74,7 +84,9 @@ class Importer(QDialog):
         is_valid = len(spacing) in (1, 3) and all(type(each) in (int, float) and each > 0 for each in spacing)
         if self._needs_spacing and not is_valid:
             raise InputError("Give the voxels' size as one number above 0, or as three in the array's order.")
-        return PhantomFile(self._path, tuple(table.items()), tuple(spacing) or None)
+        return PhantomFile(
+            self._path, tuple(table.items()), tuple(spacing) or None, _BREASTS[self.breast.currentText()]
+        )
 
     def _material(self, place: int) -> QComboBox:
         box = self.table.cellWidget(place, _MATERIAL)

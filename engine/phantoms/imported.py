@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
-from deepvct.engine.errors import InputError
+from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.volumes import World
 from deepvct.engine.phantoms.label_tables import LEFT_OUT, Label
+from deepvct.engine.phantoms.patients import Breast, find_breast
 from deepvct.engine.phantoms.phantom import AIR, Phantom, Role, Tissue, seated_grid
 from deepvct.engine.volume import Volume
 
@@ -26,8 +28,8 @@ class Imported:
     phantom: Phantom
     world: World
     """Where the phantom's frame lies in the file's."""
-    turned: bool
-    """Whether the file's breast pointed toward -x, and was turned about z to face away from the chest wall."""
+    remarks: tuple[str, ...]
+    """On how it was turned or cut."""
 
 
 def count_labels(data: np.ndarray, source: str) -> dict[int, int]:
@@ -49,8 +51,15 @@ def count_labels(data: np.ndarray, source: str) -> dict[int, int]:
     return dict(sorted(counts.items()))
 
 
-def import_phantom(volume: Volume, world: World, table: Mapping[int, Label], source: str) -> Imported:
-    """Take away air and paddles, and seat what is left on the support, against the middle of the chest wall."""
+def import_phantom(
+    volume: Volume, world: World, table: Mapping[int, Label], source: str, breast: Breast | None = None
+) -> Imported:
+    """Take away air and paddles, and seat what is left on the support, against the middle of the chest wall.
+
+    ``breast`` chooses in a patient's scan of both.
+    """
+    if breast is not None and breast not in get_args(Breast):
+        raise InputError(f"'{breast}' is no choice of breast. {suggest(breast, get_args(Breast))}")
     found = list(count_labels(volume.data, source))
     table = {0: Label(material="air"), **table}
     if unknown := [label for label in found if label not in table]:
@@ -63,9 +72,15 @@ def import_phantom(volume: Volume, world: World, table: Mapping[int, Label], sou
         raise InputError(f"{source} holds only air, muscle and paddles. Check the label table.")
     codes = np.array([solid.index(label) + 1 if label in solid else 0 for label in found], np.uint8)
     labels = np.empty(volume.data.shape, np.uint8)
-    columns = np.zeros(labels.shape[1:], np.int64)
     for plane, given in zip(labels, volume.data, strict=True):
         plane[:] = codes[np.searchsorted(found, given)]
+    volume, remarks = Volume(labels, volume.grid), []
+    muscles = [code for code, label in enumerate(solid, 1) if table[label].material == "muscle"]
+    if chosen := find_breast(volume, world, muscles, breast, source):
+        volume, world, remark = chosen
+        labels, remarks = volume.data, [remark]
+    columns = np.zeros(labels.shape[1:], np.int64)
+    for plane in labels:
         columns += plane > 0
     planes, rows, areas = np.flatnonzero(labels.any(axis=(1, 2))), np.flatnonzero(columns.any(axis=1)), columns.sum(0)
     first = np.array([planes[0], rows[0], np.flatnonzero(areas)[0]])
@@ -77,10 +92,11 @@ def import_phantom(volume: Volume, world: World, table: Mapping[int, Label], sou
     turned = bool(areas[last[2] + 1 - end : last[2] + 1].sum() > 2 * areas[first[2] : first[2] + end].sum())
     if turned:
         labels, first[1:] = labels[:, ::-1, ::-1], last[1:]
+        remarks.append("The breast pointed toward -x, so it was scanned turned by 180° about z.")
     world = world.from_point(volume.grid.origin_mm + first * volume.grid.spacing_mm)
     world = World(world.origin, world.axes * ((1, -1, -1) if turned else 1)).from_point(-np.array(grid.origin_mm))
     tissues = (AIR, *(_tissue(table[label]) for label in solid))
-    return Imported(Phantom(np.ascontiguousarray(labels), grid, tissues), world, turned)
+    return Imported(Phantom(np.ascontiguousarray(labels), grid, tissues), world, tuple(remarks))
 
 
 def _tissue(label: Label) -> Tissue:
