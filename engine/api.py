@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -126,11 +126,13 @@ def add_model(
     device: str = "auto",
     listener: Listener = ignore,
     allow_code: bool = False,
+    label: int | str | Sequence[int | str] | None = None,
 ) -> Run:
     """Put one more model on trial in a run, whose earlier results move to its history.
 
     ``path`` is a folder of predictions, a table of densities, an ONNX file, a Python file or a trained model's folder.
-    A path that is already on trial there is scored again, with the settings that it has.
+    A path that is already on trial there is scored again, with the settings that it has. ``label`` chooses in
+    predictions of several labels, segments or layers.
     """
     path, trial = Path(path), Run(folder).trial
     if path.is_dir():
@@ -143,6 +145,9 @@ def add_model(
         raise InputError(f"The run already has another model named '{name}'. Choose another name.")
     name = name or next(iter(same), None) or _free_name(Path(source), trial.models)
     settings = trial.models[name].model_dump(mode="json") if name in same else {"kind": kind, "path": source}
+    if label is not None and kind != "predictions":
+        raise InputError(f"A label chooses within a folder of predictions, and {path} is none. Leave it out.")
+    settings |= {} if label is None else {"label": label}
     return _run(with_models(trial, {name: settings}), Path(folder), None, device, listener, {}, allow_code, None)
 
 

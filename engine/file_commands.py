@@ -12,6 +12,12 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.options import AllowCode, Changes, DeviceName, Json, SpacingText, parse_spacing
 
 NewFile = Annotated[Path, typer.Option(help="A new file: .nii.gz, .nii, .mha, .nrrd, .tif or .npy.")]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label", help="In a mask of several labels, segments or layers: a number or a name. Repeat to join."
+    ),
+]
 Patient = Annotated[
     str | None, typer.Option(help="The table's column of patients, if it has no usual name; none if each row is one.")
 ]
@@ -35,6 +41,9 @@ def reconstruct(
     spacing_mm: Annotated[float | None, typer.Option(help="The side of a detector pixel.")] = None,
     flat: Annotated[str | None, typer.Option(help="The counts with no object: a file, or a number.")] = None,
     values: Annotated[str, typer.Option(help="counts, line-integrals, or auto to tell by their size.")] = "auto",
+    focus: Annotated[
+        str, typer.Option(help="If the geometry is out of focus: check refuses, choose mends it, ignore goes on.")
+    ] = "check",
     plane_spacing_mm: Annotated[float | None, typer.Option(help="By default, 1.")] = None,
     method: Annotated[str | None, typer.Option(help="fbp (the default), backprojection or iterative.")] = None,
     changes: Changes = None,
@@ -47,7 +56,7 @@ def reconstruct(
     named = {"plane_spacing_mm": plane_spacing_mm, "method": method}
     settings = {key: value for key, value in named.items() if value is not None}
     settings |= {key.removeprefix("reconstruction."): value for key, value in parse_changes(changes or []).items()}
-    options = (thickness_mm, flat, values, geometry, spacing_mm, device)
+    options = (thickness_mm, flat, values, geometry, spacing_mm, device, focus)
     console.show(engine.reconstruct_files(projections, out, system, settings, *options), as_json)
 
 
@@ -57,6 +66,7 @@ def predict(
     out: NewFile,
     probability: Annotated[Path | None, typer.Option(help="Also write the probability, to this file.")] = None,
     outline: Annotated[Path | None, typer.Option(help="A mask of the breast. By default it is estimated.")] = None,
+    label: Labels = None,
     spacing: SpacingText = None,
     extrapolate: Annotated[
         bool, typer.Option("--extrapolate", help="Go on with an image unlike the training cases, and mark the output.")
@@ -65,7 +75,8 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Apply a trained model to your own image: its dense tissue, its risk map or its tumours."""
-    found = engine.predict(model, image, out, probability, outline, parse_spacing(spacing), device, extrapolate)
+    options = (parse_spacing(spacing), device, extrapolate, label or None)
+    found = engine.predict(model, image, out, probability, outline, *options)
     console.show(found, as_json)
 
 
@@ -76,7 +87,7 @@ def score(
     ],
     versus: Annotated[Path | None, typer.Option(help="Another folder of predictions, to compare with.")] = None,
     outline: Annotated[Path | None, typer.Option(help="Score only inside this mask, or these.")] = None,
-    label: Annotated[int | None, typer.Option(help="The positive value, in files of several labels.")] = None,
+    label: Labels = None,
     threshold: Annotated[float, typer.Option(help="For probabilities.")] = 0.5,
     fn_weight: Annotated[float, typer.Option(help="Tversky's; false positives have the rest of 1.")] = 0.88,
     table: Annotated[Path | None, typer.Option(help="A table with the column case, and perhaps patient.")] = None,
@@ -89,19 +100,21 @@ def score(
     """Score masks against their truth; or add predictions, densities or a model to a run."""
     from deepvct.engine.trial.folder import is_run
 
-    options = (versus, outline, label, threshold, fn_weight, table, by, patient)
+    options = (versus, outline, label or None, threshold, fn_weight, table, by, patient)
     if not is_run(truth) and (name or allow_code):
         raise InputError(f"--name and --allow-code apply only to a run, and {truth} is none. Leave them out.")
     if not is_run(truth):
         found = engine.score(truth, prediction, *options)
         console.show(found, True) if as_json else console.show_scores(found)
-    elif options != (None, None, None, 0.5, 0.88, None, None, None):
+    elif options != (None, None, label or None, 0.5, 0.88, None, None, None):
         raise InputError(
             "A run scores a model as its trial says. Leave the options out, or set them in the trial file."
         )
     else:
         with console.progress_bars() as listener:
-            run = engine.add_model(truth, prediction, name, listener=listener, allow_code=allow_code)
+            run = engine.add_model(
+                truth, prediction, name, listener=listener, allow_code=allow_code, label=label or None
+            )
         console.show_run(run, as_json)
 
 
@@ -136,11 +149,12 @@ def export(
 def features(
     image: Annotated[Path, typer.Argument(help="A plane or a volume.")],
     mask: Annotated[Path, typer.Argument(help="Above 0 in the lesion. It may be cropped, or on other voxels.")],
+    label: Labels = None,
     spacing: SpacingText = None,
     as_json: Json = False,
 ) -> None:
     """Find a lesion's 23 features of grey, shape, margin, texture and curvature."""
-    console.show(engine.features(image, mask, parse_spacing(spacing)), as_json)
+    console.show(engine.features(image, mask, parse_spacing(spacing), label or None), as_json)
 
 
 def segment(

@@ -3,13 +3,17 @@
 import datetime
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from deepvct.engine.errors import InputError, suggest
 
 S = TypeVar("S", bound=BaseModel)
+Labels = Annotated[
+    tuple[int | str, ...] | None, BeforeValidator(lambda given: [given] if isinstance(given, int | str) else given)
+]
+"""Which labels or segments of a mask count: one, or several."""
 
 
 class Unused(NamedTuple):

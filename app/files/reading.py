@@ -4,14 +4,16 @@ import contextlib
 import functools
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deepvct.engine.console import show_figures
-from deepvct.engine.formats.images import facts_of, read_image
+from deepvct.engine.formats.images import facts_of, read_grey, read_image
+from deepvct.engine.formats.masks import MOST_LABELS, MaskFile
+from deepvct.engine.formats.placement import mask_on
 from deepvct.engine.formats.volumes import Image
 from deepvct.engine.tasks.findings import View
 from deepvct.engine.volume import Grid, Volume, triple
@@ -47,14 +49,14 @@ def open_image(path: Path) -> Opened:
     facts["remarks"] += ["It lacks a spacing, so its voxels are drawn as cubes."] * (not has_scale)
     volume = Volume(data, Grid(data.shape, triple(np.multiply(spacing, (1, step, step))), (0, 0, 0)))
     is_labelled = 1 < int(np.count_nonzero(kinds)) <= _MOST_LABELS and not (kinds % 1).any()
-    is_phantom = has_scale and image.data.ndim == 3 and is_labelled and image.format != "DICOM"
+    is_phantom = has_scale and image.data.ndim == 3 and is_labelled and not image.format.startswith("DICOM")
     window = (float(low), float(high) if high > low else float(low) + 1)
     return Opened(volume, step, has_scale, window, facts, _as_text(facts), is_phantom)
 
 
 @functools.lru_cache(maxsize=1)
 def _image(path: Path, modified: int) -> Image:
-    return read_image(path)
+    return read_grey(path)
 
 
 def segment(path: Path, seed: list[int], weight: str, width_mm: float, step: int) -> tuple[np.ndarray, str]:
@@ -63,6 +65,23 @@ def segment(path: Path, seed: list[int], weight: str, width_mm: float, step: int
 
     mask, found = segment_image(_image(path, path.stat().st_mtime_ns), seed, weight, width_mm)
     return np.ascontiguousarray(mask.data[:, ::step, ::step][:, ::-1]), _as_text(found)
+
+
+def labels_of(mask: Path) -> dict[str, int | None]:
+    """What there is to choose from in a mask, by the words for it."""
+    segments = MaskFile(mask).segments
+    if not 1 < len(segments) <= MOST_LABELS:
+        return {mask.name: None}
+    return {f"{each.number}: {each.name}" if each.name else f"Label {each.number}": each.number for each in segments}
+
+
+def lay_mask(path: Path, mask: Path, label: int | None, step: int) -> tuple[np.ndarray, str]:
+    """The mask as the viewer shows its image, and its size as text. A probability is shown from a half up."""
+    file = MaskFile(mask)
+    chosen = file.whole() if label is None else file.chosen(label)
+    inside = mask_on(_image(path, path.stat().st_mtime_ns), replace(chosen, data=chosen.data >= 0.5))
+    shown = np.ascontiguousarray(inside[:, ::step, ::step][:, ::-1]).view(np.uint8)
+    return shown, f"It marks {np.count_nonzero(inside):,} voxels."
 
 
 def acr_view(folder: Path, number: int, scores: list[float], marked: int) -> View:

@@ -32,6 +32,7 @@ class Tool:
 
 
 _SPACING = Question("spacing_mm", "Spacing, mm", "numbers", "as the file states; else one number, or z, y, x")
+_LABEL = Question("label", "Label in the mask", "names", "the only one; else numbers, or segments' names")
 _PATIENT = Question("patient", "Column of patients", "text", "patient, subject_id or the like; else its name, or none")
 _NO_OR_YES = ("refuse", "go on, and mark the output")
 TOOLS = {
@@ -44,6 +45,7 @@ TOOLS = {
             Question("out", "Mask to write", "new file"),
             Question("probability", "Probability to write", "new file", "none"),
             Question("outline", "Breast outline", "path", "estimated"),
+            _LABEL,
             _SPACING,
             Question("extrapolate", "If it is unlike the training cases", _NO_OR_YES),
         ),
@@ -56,6 +58,7 @@ TOOLS = {
             Question("out", "Volume to write", "new file"),
             Question("system", "System", "text", "from the headers; else a preset or a file"),
             Question("geometry", "Where they differ, use", ("headers", "system")),
+            Question("focus", "Their focus", ("check", "choose", "ignore")),
             Question("thickness_mm", "Thickness, mm", "number", "from the headers"),
             Question("spacing_mm", "Pixel, mm", "number", "from the headers"),
             Question("values", "Values", ("auto", "counts", "line-integrals")),
@@ -71,7 +74,7 @@ TOOLS = {
             Question("prediction", "Prediction", "path"),
             Question("versus", "Compare with", "path", "nothing"),
             Question("outline", "Score inside", "path", "everywhere"),
-            Question("label", "Positive label", "number", "the only one"),
+            _LABEL,
             Question("threshold", "Threshold", "number", "0.5"),
             Question("fn_weight", "Tversky's FN weight", "number", "0.88"),
             Question("table", "Table of cases", "path", "none"),
@@ -93,7 +96,7 @@ TOOLS = {
     "features": Tool(
         "Describe a lesion",
         "Its 23 features, from an image and a mask. To segment one, open the image and click on it.",
-        (Question("image", "Image", "path"), Question("mask", "Mask", "path"), _SPACING),
+        (Question("image", "Image", "path"), Question("mask", "Mask", "path"), _LABEL, _SPACING),
     ),
     "acr": Tool(
         "Score ACR phantom images",
@@ -113,6 +116,7 @@ TOOLS = {
             Question("folder", "Run", "path"),
             Question("path", "Model", "path"),
             Question("name", "Name", "text", "its own"),
+            _LABEL,
         ),
     ),
     "export": Tool(

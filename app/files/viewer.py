@@ -1,9 +1,11 @@
 """Any image that the engine reads, as it is stored."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QDialog, QDoubleSpinBox, QSizePolicy, QWidget
 
 from deepvct.app import dialogs
@@ -63,7 +65,16 @@ class ImageViewer(QDialog):
         self.link.outlines = True
         self.link.clicked.connect(self._clicked)
         self.finished.connect(lambda _: helper.drop("segment"))
-        tool = (self.segments, row((self.weight, 1), self.width_mm), self.lesion, self._save)
+        self._mask, self._labels, self.labels = path, dict[str, int | None](), combo((), self._lay_mask)
+        self.labels.hide()
+        tool = (
+            button("Show a mask…", self._choose_mask),
+            self.labels,
+            self.segments,
+            row((self.weight, 1), self.width_mm),
+            self.lesion,
+            self._save,
+        )
         side = scrolling(column(self.facts, *tool, None, *actions, margin=6), 260)
         self.setLayout(column(splitter("", (images, 860), (side, 300)), margin=8))
         self.resize(1180, 700)
@@ -85,19 +96,42 @@ class ImageViewer(QDialog):
     def _segment(self) -> None:
         if self._seed:
             arguments = (self._path, self._seed, self.weight.currentText(), self.width_mm.value(), self._opened.step)
-            show, fail = lambda found: self._show_lesion(*found), lambda message, _: self._show_lesion(None, message)
-            self._helper.ask(
-                "segment", "app.files.reading.segment", *arguments, on_result=show, on_error=fail, urgency=2
-            )
+            self.labels.hide()
+            self._ask("segment", arguments, lambda found: self._show_lesion(found[0], found[1], can_save=True))
 
-    def _show_lesion(self, mask: np.ndarray | None, text: str) -> None:
+    def _ask(self, function: str, arguments: tuple[object, ...], show: Callable[[Any], None]) -> None:
+        def fail(message: str, details: str) -> None:
+            self._show_lesion(None, message)
+
+        self._helper.ask(
+            "segment", f"app.files.reading.{function}", *arguments, on_result=show, on_error=fail, urgency=2
+        )
+
+    def _choose_mask(self) -> None:
+        def offer(labels: dict[str, int | None]) -> None:
+            self._labels, self._seed = labels, []
+            with QSignalBlocker(self.labels):
+                self.labels.clear()
+                self.labels.addItems(list(labels))
+            self.labels.show()
+            self._lay_mask()
+
+        if path := dialogs.file_to_open(self, "Show a mask", "All files (*)"):
+            self._mask = path
+            self._ask("labels_of", (path,), offer)
+
+    def _lay_mask(self) -> None:
+        arguments = (self._path, self._mask, self._labels[self.labels.currentText()], self._opened.step)
+        self._ask("lay_mask", arguments, lambda found: self._show_lesion(*found))
+
+    def _show_lesion(self, mask: np.ndarray | None, text: str, can_save: bool = False) -> None:
         grey = self._opened.volume
         for view in self.views:
             view.display(
                 Picture(grey, None if mask is None else Volume(mask, grey.grid), palette([None, OUTCOME_COLOURS["FP"]]))
             )
         self.lesion.setText(text)
-        self._save.setVisible(mask is not None)
+        self._save.setVisible(can_save)
 
     def _save_mask(self) -> None:
         if out := dialogs.file_to_save(self, "Save the mask", "mask.nii"):

@@ -15,10 +15,10 @@ from deepvct.engine.analysis.acr_finding import find_phantom
 from deepvct.engine.analysis.significance import clopper_pearson
 from deepvct.engine.errors import InputError, explain
 from deepvct.engine.exchange.model_choice import best_model
-from deepvct.engine.formats import dicom
+from deepvct.engine.formats import dicom_frames as dicom
 from deepvct.engine.formats.bundles import read_bundle, write_bundle
 from deepvct.engine.formats.files import read_json, require_empty, write_json
-from deepvct.engine.formats.images import in_order, is_image, read_image
+from deepvct.engine.formats.images import in_order, is_image, read_grey
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.formats.ledger import publishing
 from deepvct.engine.formats.names import stem_of
@@ -163,10 +163,18 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _score(path: Path, predict: Predict) -> tuple[dict[str, Any], Layers | None]:
-    row: dict[str, Any] = {"file": str(path), "verdict": None, "reason": "", "date": None, "unit": None}
+    row: dict[str, Any] = {
+        "file": str(path),
+        "verdict": None,
+        "reason": "",
+        "date": None,
+        "unit": None,
+        "kvp": None,
+        "mas": None,
+    }
     row |= {"snr": None, "cnr": None, "model_verdict": "no-phantom", "model_scores": None}
     try:
-        image = read_image(path)
+        image = read_grey(path)
         found = find_phantom(image.planes[0], image.spacing_mm[-1]) if len(image.planes) == 1 else None
         if found is None:
             return row | {"reason": "It is no single image that holds a whole wax insert with its frame."}, None
@@ -174,6 +182,8 @@ def _score(path: Path, predict: Predict) -> tuple[dict[str, Any], Layers | None]
         sample = as_sample(image.planes[0], found, image.spacing_mm[-1], stored, _PICTURE_MM)
     except Exception as error:  # Whatever one file does, the others are scored.
         return row | {"model_verdict": "unreadable", "reason": explain(error)[0]}, None
+    technique = {name: image.facts.get(name) for name in ("kvp", "mas")}
+    sample = Layers(sample, sample.facts | {"measures": sample.facts["measures"] | technique})
     said = predict(sample).facts
     row |= {"date": day, "unit": unit, **sample.facts["measures"], "reason": said["reason"]}
     return row | {"model_verdict": said["verdict"], "model_scores": said["scores"]}, sample
@@ -185,7 +195,7 @@ def _header(path: Path) -> tuple[np.ndarray | None, str, str]:
     if dicom.is_dicom(path):
         with dicom.reading(path):
             frames = dicom.read_frames([path], path)[0]
-            stored, header = dicom.read_values(frames, invert=False)[0], frames[0].header
+            stored, header = dicom.read_values(frames, invert=False)[0][0], frames[0].header
             day = str(header.get("AcquisitionDate") or header.get("StudyDate") or day)
             unit = str(header.get("StationName") or header.get("DeviceSerialNumber") or unit)
     with contextlib.suppress(ValueError):

@@ -10,32 +10,22 @@ from deepvct.engine.analysis.features import lesion_features
 from deepvct.engine.analysis.rgi import Seeded, Weight
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.files import require_new
-from deepvct.engine.formats.images import Spacing, read_image
+from deepvct.engine.formats.images import Spacing, read_grey
+from deepvct.engine.formats.masks import Label, read_mask
+from deepvct.engine.formats.placement import mask_on
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, check_ending, write_volume
-from deepvct.engine.reconstruction.imported import as_mask
-from deepvct.engine.volume import Grid, Volume, resampled
+from deepvct.engine.volume import Grid, Volume
 
-_LEAST_HELD = 0.9
 _NO_SCALE = "The image states no spacing, so lengths are in pixels. --spacing-mm gives one."
 
 
-def features(image: str | Path, mask: str | Path, spacing_mm: Spacing = None) -> dict[str, Any]:
-    """The 23 features of the lesion that a mask marks. The mask is laid on the image by its world coordinates."""
-    given = read_image(image, spacing_mm)
+def features(image: str | Path, mask: str | Path, spacing_mm: Spacing = None, label: Label = None) -> dict[str, Any]:
+    """The 23 features of the lesion that a mask marks, or one ``label`` of it, by number or by name."""
+    given, marks = read_grey(image, spacing_mm), read_mask(mask, label)
     volume, remarks = _volume(given)
-    marks = as_mask(read_image(mask), volume.grid, given.world)
     if not marks.data.any():
         raise InputError(f"The mask {mask} is empty. Give one that is above 0 in the lesion.")
-    if not (inside := resampled(marks, volume.grid) > 0.5).any():
-        raise InputError(f"The mask {mask} marks no voxel of {image}. Save it with that image's origin and spacing.")
-    points = np.argwhere(marks.data) * marks.grid.spacing_mm + marks.grid.origin_mm
-    held = ((points >= volume.grid.low_mm) & (points <= volume.grid.high_mm)).all(axis=1).mean()
-    if held < _LEAST_HELD and len(inside) > 1:
-        raise InputError(
-            f"Only {held:.0%} of the mask {mask} lies within {image}, so its features would be those of a part. "
-            "Save it with that image's origin and spacing, or give an image that holds the whole lesion."
-        )
-    return _described(volume, inside) | {"remarks": remarks}
+    return _described(volume, mask_on(given, marks)) | {"remarks": [*given.remarks, *remarks]}
 
 
 def segment(
@@ -50,7 +40,7 @@ def segment(
     if out:
         check_ending(Path(out))
         require_new(Path(out))
-    given = read_image(image, spacing_mm)
+    given = read_grey(image, spacing_mm)
     mask, found = segment_image(given, seed, weight, width_mm)
     if out:
         write_volume(Path(out), mask, given.world or OUR_WORLD)
@@ -82,4 +72,6 @@ def _volume(image: Image) -> tuple[Volume, list[str]]:
 
 
 def _described(volume: Volume, mask: np.ndarray) -> dict[str, Any]:
+    if not np.isfinite(volume.data[mask]).all():
+        raise InputError("The image holds NaN or infinite values in the lesion. Replace them.")
     return {"features": lesion_features(volume.data, mask, volume.grid.spacing_mm), "voxels": int(mask.sum())}

@@ -1,7 +1,6 @@
 """Scoring somebody's masks against their truth, with the metrics and statistics of a run."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,14 @@ from scipy import special
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.analysis.intervals import mean_estimate
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.dicom import is_dicom
-from deepvct.engine.formats.images import named_images, read_image
-from deepvct.engine.formats.names import folded
+from deepvct.engine.formats.images import holds_cases, named_images
+from deepvct.engine.formats.masks import Label, MaskSet, as_binary, read_mask, require_labels
+from deepvct.engine.formats.names import folded, match_cases
 from deepvct.engine.formats.numbers import is_number
 from deepvct.engine.formats.patients import patient_column, patients_of
+from deepvct.engine.formats.placement import placed
 from deepvct.engine.formats.tables import CASE, Row, read_table
-from deepvct.engine.formats.volumes import Image, placed
-from deepvct.engine.reconstruction.imported import as_mask, is_mask
+from deepvct.engine.formats.volumes import Image, check_size
 from deepvct.engine.spec import parse
 from deepvct.engine.tasks.density import TASK, measure
 from deepvct.engine.tasks.spec import Density
@@ -32,7 +31,7 @@ def score(
     prediction: str | Path,
     versus: str | Path | None = None,
     outline: str | Path | None = None,
-    label: int | None = None,
+    label: Label = None,
     threshold: float = 0.5,
     fn_weight: float = 0.88,
     table: str | Path | None = None,
@@ -50,7 +49,8 @@ def score(
     outline
         Masks of where to score; by default everywhere.
     label
-        The value that is positive, in files of several labels.
+        What is positive in files of several labels, segments or layers: a number or a name, or several. Where one
+        side holds plain masks, they are taken as that label's.
     table, by, patient
         A table with the column ``case``; its column to split Dice by; and its column of patients, if that has no
         usual name.
@@ -59,27 +59,41 @@ def score(
         raise InputError(f"The threshold is a probability between 0 and 1, but is {threshold}. Change it.")
     task = parse(Density, {"fn_weight": fn_weight, "fp_weight": 1 - fn_weight})
     given = {"prediction": Path(prediction)} | ({"versus": Path(versus)} if versus else {})
-    if not (is_many := _holds_cases(Path(truth))) and (versus or table or by or patient):
+    if not (is_many := holds_cases(Path(truth)) and not Path(prediction).is_file()) and (
+        versus or table or by or patient
+    ):
         raise InputError("Comparisons and splits need many cases. Give folders, and not single files.")
 
-    def files_in(path: str | Path) -> Mapping[str, Path]:
-        return named_images(Path(path)) if is_many else {"": Path(path)}
+    truths = named_images(Path(truth)) if is_many else {"": Path(truth)}
 
-    truths, outlines = files_in(truth), files_in(outline) if outline else {}
-    files = {model: files_in(path) for model, path in given.items()}
+    def files_in(path: str | Path) -> Mapping[str, Path]:
+        """By the names of the truth's cases, where they have one."""
+        own = named_images(Path(path)) if is_many else {"": Path(path)}
+        matches = match_cases(own, truths)
+        return {name if matches.get(name, name) in own else matches[name]: file for name, file in own.items()}
+
+    outlines, files = files_in(outline) if outline else {}, {model: files_in(path) for model, path in given.items()}
     names = [name for name in truths if all(name in held for held in files.values())]
     if not names:
         raise InputError(f"No file in {prediction} has the name of one in {truth}. Name each pair alike.")
     if outline and (missing := [name for name in names if name not in outlines]):
         raise InputError(f"{outline} has no outline for '{missing[0]}'. Add it.")
     columns, notes = _read_columns(table, by, patient, names)
+    sets = {side: MaskSet((held[name] for name in names), label) for side, held in {"truth": truths, **files}.items()}
+    require_labels(*sets.values())
+    notes += [
+        f"{each.paths[0].parent if is_many else each.paths[0]} holds plain masks, which were taken as that label's."
+        for each in sets.values()
+        if each.label and each.is_plain and not any(map(each.has, each.label))
+    ]
     rows = []
     for model, name in ((model, name) for model in files for name in names):
-        counts = _count(truths[name], files[model][name], outlines.get(name), label, threshold)
+        known, inside = as_binary(sets["truth"].read(truths[name])), read_mask(outlines[name]) if outline else None
+        counts = _count(known, sets[model].read(files[model][name]), inside, threshold)
         values = measure(task, counts, metrics.level_at(threshold))
         rows.append({"case": name, "model": model} | {each.name: float(values[each.name]) for each in TASK.metrics})
     if not is_many:
-        return {each.name: rows[0][each.name] for each in TASK.metrics}
+        return {each.name: rows[0][each.name] for each in TASK.metrics} | ({"remarks": notes} if notes else {})
     cases = pd.DataFrame(rows).assign(arm="", seed=0, error=None)
     cases = cases.merge(columns, on="case")
     found = _summarise(cases, by)
@@ -102,19 +116,6 @@ def _summarise(cases: pd.DataFrame, by: str | None) -> dict[str, Any]:
         groups, tests = (each.drop(columns="arm").to_dict("records") for each in split(cases, "dice", "by", (0, 1)))
         found |= {"groups": groups, "tests": tests}
     return found
-
-
-def _holds_cases(path: Path) -> bool:
-    """A folder holds cases, unless it is the planes of one DICOM series."""
-    import pydicom
-
-    if not path.is_dir():
-        return False
-    files = list(named_images(path).values())
-    if len(files) < 2 or not all(each.is_file() and is_dicom(each) for each in files):
-        return True
-    headers = (pydicom.dcmread(each, force=True, specific_tags=["SeriesInstanceUID"]) for each in files)
-    return len({header.get("SeriesInstanceUID") for header in headers}) > 1
 
 
 def _read_columns(
@@ -147,30 +148,23 @@ def _levels(rows: list[Row], column: str) -> list[Any]:
     return [(text := row.category(column)) and folded(text) for row in rows]
 
 
-def _count(truth: Path, prediction: Path, outline: Path | None, label: int | None, threshold: float) -> np.ndarray:
+def _count(truth: Image, prediction: Image, outline: Image | None, threshold: float) -> np.ndarray:
     """Either file may be cropped to its mask, so they meet on a grid that holds both."""
-    known, called = _labelled(read_image(truth), label), _labelled(read_image(prediction), label)
-    is_placed = None not in known.spacing_mm
-    own = known.volume().grid if is_placed else Grid(known.planes.shape, (1, 1, 1), (0, 0, 0))
-    world = known.world if is_placed else None
-    first, second = as_mask(replace(known, world=None), own, None), placed(called, own, world)
-    if any(lattice_offset(own.edges_mm(k), second.grid.edges_mm(k)) is None for k in range(3)):
-        raise InputError(f"The voxels of {prediction} are not those of {truth}. Resample it onto the truth's grid.")
-    low, high = np.minimum(own.low_mm, second.grid.low_mm), np.maximum(own.high_mm, second.grid.high_mm)
-    grid = Grid.from_corner(np.rint((high - low) / own.spacing_mm), own.spacing_mm, low)
-    if is_mask(second.data):
-        second = Volume(second.data > 0, second.grid)
-    elif not ((second.data >= 0) & (second.data <= 1 + 1e-4)).all():
+    # A segmentation says less of its grid than a whole image does.
+    base = prediction if truth.is_cropped and (not prediction.is_cropped or len(truth.planes) == 1) else truth
+    own = base.frame()
+    first, second = (Volume(each.planes, own) if each is base else placed(each, base) for each in (truth, prediction))
+    if any(lattice_offset(first.grid.edges_mm(k), second.grid.edges_mm(k)) is None for k in range(3)):
         raise InputError(
-            f"{prediction} is neither a mask nor probabilities from 0 to 1. Name its --label, or rescale it."
+            f"The voxels of {prediction.source} are not those of {truth.source}. Resample it onto the truth's grid."
         )
-    inside = resampled(as_mask(read_image(outline), own, world), grid) > 0.5 if outline else ...
+    low = np.minimum(first.grid.low_mm, second.grid.low_mm)
+    shape = np.rint((np.maximum(first.grid.high_mm, second.grid.high_mm) - low) / own.spacing_mm).astype(int)
+    check_size(f"{prediction.source} with {truth.source}", shape.tolist())
+    grid = Grid.from_corner(shape, own.spacing_mm, low)
+    inside = resampled(placed(outline, base), grid) > 0.5 if outline else ...
     chance, level = resampled(second, grid)[inside].clip(0, 1), metrics.LOG_ODDS[metrics.level_at(threshold)]
     # No rounding to a step of the histogram may carry a voxel across the threshold.
     log_odds, below = special.logit(chance), metrics.LOG_ODDS[metrics.level_at(threshold) - 1]
     log_odds = np.where(chance >= np.float32(threshold), np.maximum(log_odds, level), np.minimum(log_odds, below))
     return metrics.histogram(log_odds, resampled(first, grid)[inside] > 0.5)
-
-
-def _labelled(image: Image, label: int | None) -> Image:
-    return image if label is None else replace(image, data=(image.data == label).astype(np.uint8))

@@ -9,7 +9,8 @@ from scipy import special
 from deepvct.engine.errors import InputError
 from deepvct.engine.exchange.model_choice import best_model, domain_of
 from deepvct.engine.formats.files import require_new
-from deepvct.engine.formats.images import Spacing, read_image
+from deepvct.engine.formats.images import Spacing, read_grey
+from deepvct.engine.formats.masks import Label, read_mask
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, check_ending, turned, write_volume
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.learning.background import best_mirroring, mirrored, misfit
@@ -41,6 +42,7 @@ def predict(
     spacing_mm: Spacing = None,
     device: str = "auto",
     extrapolate: bool = False,
+    label: Label = None,
 ) -> dict[str, Any]:
     """Write the mask of dense tissue, and perhaps its probability, on the image's own voxels. Returns the density.
 
@@ -50,8 +52,8 @@ def predict(
     ----------
     model
         A model's folder, or a run for the model that did best on its validation cases.
-    outline
-        For a density model, a mask of the breast. Without one the outline is estimated.
+    outline, label
+        For a density model, a mask of the breast, and which of its labels are breast. By default it is estimated.
     extrapolate
         Go on though the image is unlike those that the model learnt on, which is otherwise refused. The result lists
         the differences under ``outside_training``, and the files' headers are marked.
@@ -62,14 +64,16 @@ def predict(
         require_new(target)
     if len({each.absolute() for each in targets}) < len(targets):
         raise InputError(f"The mask and the probability would both be {out}. Give each a name of its own.")
+    if label is not None and not outline:
+        raise InputError("The label chooses within an outline's file. Give the outline, or leave the label out.")
     folder = best_model(Path(model))
-    is_study, given = "task" in read_card_data(folder), read_image(image, spacing_mm)
+    is_study, given = "task" in read_card_data(folder), read_grey(image, spacing_mm)
     if is_study and outline:
         raise InputError(f"Only a density model takes an outline, so {outline} would not be used. Leave it out.")
     if is_study:
         found = _by_study(folder, given, targets, device, extrapolate)
     else:
-        found = _density(folder, given, read_image(outline) if outline else None, targets, device, extrapolate)
+        found = _density(folder, given, read_mask(outline, label) if outline else None, targets, device, extrapolate)
     warning = [_UNTRUSTED] * bool(found["outside_training"])
     return found | {"model": str(folder), "remarks": [*given.remarks, *found.get("remarks", ()), *warning]}
 

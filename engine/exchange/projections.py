@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats import dicom
+from deepvct.engine.formats import dicom_frames as dicom
+from deepvct.engine.formats.dicom import technique
 from deepvct.engine.formats.files import read_json, write_json
 from deepvct.engine.formats.images import files_of, read_image
 from deepvct.engine.formats.notes import technique_note
@@ -140,7 +141,7 @@ def _from_dicom(paths: list[Path], source: Path) -> Stack:
             f"{source} holds processed or reconstructed images, whose values do not follow the x-ray intensity. "
             "Export the For Processing projections."
         )
-    values = dicom.read_values(frames, invert=False)
+    values = dicom.read_values(frames, invert=False)[0]
     if own := first.own_geometry:
         geometry = Geometry.from_plain(own, values.shape, source)
         flat = np.broadcast_to(np.float32(AIR_VALUE), values.shape)
@@ -150,7 +151,7 @@ def _from_dicom(paths: list[Path], source: Path) -> Stack:
         (each for name in ("ImagerPixelSpacing", "PixelSpacing") if (each := first.numbers(name, 2)) is not None),
         [None],
     )
-    facts = {name: first.number(keyword) for name, keyword in dicom.FACTS.items()}
+    facts = technique(first)
     return Stack(
         values, _square(spacing, source), None, None, angles if np.ptp(angles) > 0 else None, facts, tuple(remarks)
     )

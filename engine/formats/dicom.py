@@ -1,102 +1,98 @@
 """Reading DICOM. Of a header only geometry and technique go further, so that no name or identifier can be stored."""
 
-import contextlib
 import hashlib
-import json
 import math
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.inflation import ALWAYS_READ_BYTES, BARE_DEFLATE, check_stream
+from deepvct.engine.formats.dicom_frames import (
+    PRIVATE_CREATOR,
+    Frame,
+    is_dicom,
+    read_frames,
+    read_header,
+    read_values,
+    reading,
+)
+from deepvct.engine.formats.dicom_segments import read_segmentation
+from deepvct.engine.formats.names import folded
 from deepvct.engine.formats.notes import read_note
-from deepvct.engine.formats.volumes import Image, World, as_grey, check_size
+from deepvct.engine.formats.volumes import Image, World
 
-_BEFORE_META = 144  # The preamble, DICM, and the element that gives the length of the rest.
-PRIVATE_GROUP, PRIVATE_CREATOR, PRIVATE_ELEMENT = 0x0077, "DeepVCT", 0x01
-"""Where our own projections keep their exact geometry, as JSON."""
-FACTS = {
+_FACTS = {
     "kvp": "KVP",
     "thickness_mm": "BodyPartThickness",
     "source_to_detector_mm": "DistanceSourceToDetector",
     "source_to_pivot_mm": "DistanceSourceToIsocenter",
     "source_to_support_mm": "DistanceSourceToPatient",
 }
-_JPEG_EXTENDED = "1.2.840.10008.1.2.4.51"
+_MAS = (
+    (1e-3, "ExposureInuAs"),
+    (1.0, "ExposureInmAs"),
+    (1.0, "Exposure"),
+    (1e-6, "XRayTubeCurrent", "ExposureTimeInuS"),
+    (1e-3, "XRayTubeCurrentInmA", "ExposureTimeInms"),
+    (1e-3, "XRayTubeCurrent", "ExposureTime"),
+)
+"""A factor, and the elements that it multiplies to give mAs. The most exact come first."""
+_MAGNIFIED = (1.2, 2.5)
+_MOST_DRIFT_PIXELS = 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """One plane's header. A file of many frames keeps its values in functional groups."""
+def read_dicom(paths: Sequence[Path], source: Path, has_spacing: bool = False) -> Image:
+    """One file, or the files of one series. The values are rescaled, and MONOCHROME1 is inverted.
 
-    path: Path
-    header: Any
-    index: int
-    groups: tuple[Any, ...]
-
-    def get(self, keyword: str) -> Any:
-        for group in self.groups:
-            for element in group:
-                if element.VR == "SQ" and element.value and element.value[0].get(keyword) not in (None, ""):
-                    return element.value[0].get(keyword)
-        return None if (value := self.header.get(keyword)) == "" else value
-
-    def numbers(self, keyword: str, count: int) -> np.ndarray | None:
-        try:
-            values = np.array(self.get(keyword), float).reshape(count)
-        except (TypeError, ValueError):
-            return None
-        return values if np.isfinite(values).all() else None
-
-    def number(self, keyword: str) -> float | None:
-        return None if (values := self.numbers(keyword, 1)) is None else float(values[0])
-
-    @property
-    def own_geometry(self) -> dict[str, Any] | None:
-        try:
-            value = self.header.private_block(PRIVATE_GROUP, PRIVATE_CREATOR)[PRIVATE_ELEMENT].value
-        except KeyError:
-            return None
-        return json.loads(value)
-
-
-def is_dicom(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(132)[128:] == b"DICM" or path.suffix.lower() == ".dcm"
-
-
-def read_dicom(paths: Sequence[Path], source: Path) -> Image:
-    """One file, or the files of one series. The values are rescaled, and MONOCHROME1 is inverted."""
+    With ``has_spacing`` the user gives the spacing, so the header's need not be sound.
+    """
     with reading(source):
         frames, remarks = read_frames(paths, source)
+        if "SegmentSequence" in frames[0].header:
+            return read_segmentation(frames, source)
+        if len(views := {frame.view for frame in frames}) > 1:
+            raise InputError(
+                f"{source} holds {len(views)} different views, sides or patients, which are no volume. Choose one file."
+            )
         frames, gap_mm, world = _in_space(frames, source)
-        first, data = frames[0], read_values(frames, invert=True)
-        spacing = _pixel_spacing(first, remarks)
-        if first.header.get("PhotometricInterpretation") == "MONOCHROME1":
-            remarks.append("It is MONOCHROME1, so its values were inverted: brighter is more attenuating.")
-        facts = _technique(first)
-        if len(frames) == 1:
-            return Image(data[0], spacing, world, "DICOM", facts, tuple(remarks))
-        return Image(data, (gap_mm, *spacing), world, "DICOM", facts, tuple(remarks))
+        first, (data, white) = frames[0], read_values(frames, invert=True)
+        spacing, facts = _pixel_spacing(first, remarks)
+        if not has_spacing:
+            _check_even_pixels(frames, source)
+        if first.is_inverted:
+            remarks.append(
+                "It is MONOCHROME1 or shown inverted, so its values were inverted: brighter attenuates more."
+            )
+        image = Image(data, (gap_mm, *spacing), world, "DICOM", technique(first) | facts, tuple(remarks), white=white)
+        return image if len(frames) > 1 else replace(image, data=data[0], spacing_mm=spacing)
 
 
-def _technique(frame: Frame) -> dict[str, Any]:
+def is_one_image(paths: Sequence[Path]) -> bool:
+    """Whether files are the planes of one volume. Some makers put all the views of an exam in one series."""
+    with reading(paths[0].parent):
+        frames = [Frame(path, read_header(path, stop_before_pixels=True), 0, ()) for path in paths]
+        frames = [frame for frame in frames if "Rows" in frame.header]
+        if len({(frame.get("SeriesInstanceUID"), frame.view) for frame in frames}) != 1:
+            return False
+        places = {str((frame.get("ImagePositionPatient"), frame.get("SliceLocation"))) for frame in frames}
+        is_sliced = len(places) > 1 or frames[0].get("SpacingBetweenSlices") or frames[0].get("SliceThickness")
+        return bool(is_sliced) and all(int(frame.get("NumberOfFrames") or 1) == 1 for frame in frames)
+
+
+def technique(frame: Frame) -> dict[str, Any]:
     """A tomosynthesis volume keeps its technique in its acquisition sequence, and one of ours in its comments."""
     acquisitions = (
         replace(frame, header=each, groups=()) for each in frame.header.get("XRay3DAcquisitionSequence", ())
     )
-    facts: dict[str, Any] = {
-        name: value
-        for source in (*acquisitions, frame)
-        for name, keyword in FACTS.items()
-        if (value := source.number(keyword)) is not None
-    }
+    facts: dict[str, Any] = {}
+    for source in (*acquisitions, frame):
+        facts |= {name: value for name, keyword in _FACTS.items() if (value := source.number(keyword)) is not None}
+        loads = (factor * math.prod(source.number(name) or 0 for name in names) for factor, *names in _MAS)
+        if mas := next(filter(None, loads), None):
+            facts["mas"] = round(mas, 6)
     if (model := frame.header.get("ManufacturerModelName")) and model != PRIVATE_CREATOR:
         facts["system"] = str(model)
     if intent := frame.header.get("PresentationIntentType"):
@@ -104,122 +100,44 @@ def _technique(frame: Frame) -> dict[str, Any]:
     return facts | read_note(frame.header.get("ImageComments"))
 
 
-@contextmanager
-def reading(source: Path) -> Iterator[None]:
-    """pydicom's warnings and errors quote the header, so none is passed on."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            yield
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{source} cannot be read as DICOM ({type(error).__name__}). Check that it is whole."
-            ) from None
+def _pixel_spacing(frame: Frame, remarks: list[str]) -> tuple[tuple[float | None, ...], dict[str, float]]:
+    """In the breast; and the detector's own pixel with the magnification, where that was taken out.
 
-
-def _read(path: Path, **options: Any) -> Any:
-    """A deflated file is inflated whole before its header can be read, so it has a limit of its own."""
-    import pydicom
-
-    with contextlib.suppress(pydicom.errors.InvalidDicomError):
-        meta = pydicom.filereader.read_file_meta_info(path)
-        if meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian:
-            check_stream(path, _BEFORE_META + meta.FileMetaInformationGroupLength, ALWAYS_READ_BYTES, BARE_DEFLATE)
-    return pydicom.dcmread(path, force=True, **options)
-
-
-def read_frames(paths: Sequence[Path], source: Path) -> tuple[list[Frame], list[str]]:
-    """In the order of their instance numbers, with remarks on what was skipped."""
-    headers, remarks = {}, []
-    for path in paths:
-        with reading(path):
-            header = _read(path, defer_size="1 MB")
-        if "Rows" in header:
-            headers[path] = header
-            continue
-        kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-        if kind is None:
-            raise InputError(f"{path} is no whole DICOM file: it has no class and no image. Copy it again.")
-        what = f"it is a {kind.name.removesuffix(' Storage')}" if kind.name != kind else "it has no rows of pixels"
-        if len(paths) == 1:
-            raise InputError(f"{path} is not an image: {what}. Choose a file that holds pixels.")
-        remarks.append(f"Skipped {path.name}, which is not an image: {what}.")
-    if not headers:
-        raise InputError(f"{source} holds no image. {' '.join(remarks[:3])} Choose another folder.")
-    kinds = {(each.get("SeriesInstanceUID"), each.Rows, each.Columns) for each in headers.values()}
-    if len(kinds) > 1:
-        raise InputError(f"{source} holds {len(kinds)} series or sizes of image. Put each in a folder of its own.")
-    frames: list[Frame] = []
-    for path, header in sorted(headers.items(), key=lambda pair: int(pair[1].get("InstanceNumber") or 0)):
-        if not any(name in header for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
-            raise InputError(f"{path} has a header but no pixel data. Export the image again, with its pixels.")
-        count, own = int(header.get("NumberOfFrames") or 1), list(header.get("PerFrameFunctionalGroupsSequence") or [])
-        check_size(source, (len(frames) + count, header.Rows, header.Columns))
-        if own and len(own) != count:
-            remarks.append(f"{path.name} describes {len(own)} frames but holds {count}, so their positions are unused.")
-            own = []
-        shared = header.get("SharedFunctionalGroupsSequence") or []
-        frames += [Frame(path, header, k, (*own[k : k + 1], *shared)) for k in range(count)]
-    return frames, remarks
-
-
-def read_values(frames: Sequence[Frame], invert: bool) -> np.ndarray:
-    """(frames, rows, columns). Whole numbers stay whole unless a rescale changes them."""
-    planes, held, stored = [], None, np.zeros((0, 0, 0))
-    for frame in frames:
-        header = frame.header
-        if held is not header:
-            held, stored = header, _stored(frame.path, header).reshape(-1, header.Rows, header.Columns)
-        plane, bits = stored[frame.index], header.get("BitsStored")
-        if invert and header.PhotometricInterpretation == "MONOCHROME1":
-            plane = plane.dtype.type(2**bits - 1) - plane if plane.dtype.kind == "u" else -1 - plane
-        name = "Rescale" if frame.number("RealWorldValueSlope") is None else "RealWorldValue"
-        slope, intercept = frame.number(f"{name}Slope") or 1.0, frame.number(f"{name}Intercept") or 0.0
-        planes.append(plane if (slope, intercept) == (1, 0) else (plane * slope + intercept).astype(np.float32))
-    return np.stack(planes)
-
-
-def _stored(path: Path, header: Any) -> np.ndarray:
-    from pydicom.pixels import pixel_array
-
-    syntax = header.file_meta.get("TransferSyntaxUID")
-    try:
-        if syntax == _JPEG_EXTENDED and header.BitsStored > 8:
-            return _twelve_bit_jpeg(path)
-        data = pixel_array(path)
-    except MemoryError:
-        raise
-    except Exception:
-        how = syntax.name if syntax and syntax.name != syntax else "an unknown transfer syntax"
-        raise InputError(
-            f"The pixels of {path}, in {how}, cannot be decoded. Check that it is whole, or export it uncompressed."
-        ) from None
-    if header.get("PhotometricInterpretation") == "PALETTE COLOR":
-        raise InputError(f"{path} is in colour. Export it with grey values.")
-    return as_grey(path, data) if header.get("SamplesPerPixel", 1) > 1 else data
-
-
-def _twelve_bit_jpeg(path: Path) -> np.ndarray:
-    """GDCM decodes it, though pydicom does not ask it to."""
-    import gdcm
-
-    reader = gdcm.ImageReader()
-    reader.SetFileName(str(path))
-    reader.Read()
-    return np.frombuffer(reader.GetImage().GetBuffer().encode("utf-8", "surrogateescape"), np.uint16)
-
-
-def _pixel_spacing(frame: Frame, remarks: list[str]) -> tuple[float | None, ...]:
-    """Pixel Spacing may be the detector's less a magnification. Further from it, it is a fault."""
+    Pixel Spacing may be the detector's less a magnification. Further from it, it is a fault.
+    """
     stated, imager = (frame.numbers(keyword, 2) for keyword in ("PixelSpacing", "ImagerPixelSpacing"))
-    if imager is not None and (imager > 0).all():
-        if stated is None:
-            stated = imager
-        elif not ((stated > 0.4 * imager) & (stated < 1.01 * imager)).all():
-            remarks.append(f"Its Pixel Spacing, {stated[0]:g} mm, contradicts Imager Pixel Spacing, which was used.")
-            stated = imager
-    return (None, None) if stated is None or not (stated > 0).all() else tuple(stated.tolist())
+    if imager is None or not (imager > 0).all():
+        return (None, None) if stated is None or not (stated > 0).all() else tuple(stated.tolist()), {}
+    if stated is not None and not ((stated > 0.4 * imager) & (stated < 1.01 * imager)).all():
+        remarks.append(f"Its Pixel Spacing, {stated[0]:g} mm, contradicts Imager Pixel Spacing, which was used.")
+        stated = None
+    if stated is None or np.allclose(stated, imager, rtol=1e-3):
+        stated = imager / _magnification(frame)
+    if np.allclose(stated, imager):
+        return tuple(stated.tolist()), {}
+    return tuple(stated.tolist()), {
+        "detector_pixel_mm": float(imager[1]),
+        "magnification": float(imager[1] / stated[1]),
+    }
+
+
+def _magnification(frame: Frame) -> float:
+    """The header's own estimate. Makers differ on the distances, so those count only in a magnified view."""
+    if (factor := frame.number("EstimatedRadiographicMagnificationFactor")) and 1 <= factor <= _MAGNIFIED[1]:
+        return factor
+    factor = (frame.number("DistanceSourceToDetector") or 0) / (frame.number("DistanceSourceToPatient") or np.inf)
+    return factor if _MAGNIFIED[0] <= factor <= _MAGNIFIED[1] else 1.0
+
+
+def _check_even_pixels(frames: Sequence[Frame], source: Path) -> None:
+    sizes = np.array([each for frame in frames if (each := frame.numbers("PixelSpacing", 2)) is not None])
+    shape = (frames[0].header.Rows, frames[0].header.Columns)
+    if len(sizes) and (np.ptp(sizes, axis=0) * shape > _MOST_DRIFT_PIXELS * sizes.max(axis=0)).any():
+        low, high = np.sort(sizes[:, np.ptp(sizes, axis=0).argmax()])[[0, -1]]
+        raise InputError(
+            f"The Pixel Spacing of {source} varies between its planes, from {low:.4g} to {high:.4g} mm. "
+            "Resample it onto a plain grid, or give one spacing for all with --spacing-mm Z,Y,X."
+        )
 
 
 def _in_space(frames: list[Frame], source: Path) -> tuple[list[Frame], float | None, World | None]:
@@ -228,6 +146,9 @@ def _in_space(frames: list[Frame], source: Path) -> tuple[list[Frame], float | N
     found = [place for frame in frames if (place := frame.numbers("ImagePositionPatient", 3)) is not None]
     if cosines is None or len(found) < len(frames) or (len(frames) > 1 and not np.ptp(found, axis=0).any()):
         return frames, abs(frames[0].number("SpacingBetweenSlices") or 0) or None, None
+    others = (frame.numbers("ImageOrientationPatient", 6) for frame in frames)
+    if any(each is not None and np.abs(each - cosines).max() > 0.01 for each in others):
+        raise InputError(f"The planes of {source} are not parallel, as when one is a localiser. Remove the odd ones.")
     axes = np.column_stack([np.cross(cosines[:3], cosines[3:]), cosines[3:], cosines[:3]])
     order = np.argsort(np.array(found) @ axes[:, 0], kind="stable")
     places = (np.array(found)[order] - found[order[0]]) @ axes
@@ -246,6 +167,6 @@ def read_patient(paths: Sequence[Path]) -> str | None:
     """What is equal for the files of one patient. It is for grouping them, and never to be stored."""
     for path in filter(is_dicom, paths):
         with reading(path):
-            if found := _read(path, stop_before_pixels=True).get("PatientID"):
-                return hashlib.sha256(str(found).encode()).hexdigest()
+            if found := read_header(path, stop_before_pixels=True).get("PatientID"):
+                return hashlib.sha256(folded(str(found)).encode()).hexdigest()
     return None

@@ -14,7 +14,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.valuerep import format_number_as_ds
 
 from deepvct import __version__
-from deepvct.engine.formats.dicom import PRIVATE_CREATOR, PRIVATE_ELEMENT, PRIVATE_GROUP
+from deepvct.engine.formats.dicom_frames import PRIVATE_CREATOR, PRIVATE_ELEMENT, PRIVATE_GROUP
 from deepvct.engine.formats.files import replacing
 from deepvct.engine.formats.volumes import World, toward
 from deepvct.engine.volume import Volume

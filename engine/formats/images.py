@@ -10,17 +10,29 @@ from typing import Any
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.arrays import read_hdf5, read_numpy, read_tiff
-from deepvct.engine.formats.dicom import is_dicom, read_dicom
+from deepvct.engine.formats.arrays import read_hdf5, read_numpy
+from deepvct.engine.formats.dicom import is_one_image, read_dicom
+from deepvct.engine.formats.dicom_frames import is_dicom
 from deepvct.engine.formats.files import contents
 from deepvct.engine.formats.itk import DATA_FILE, read_itk
 from deepvct.engine.formats.layers import read_layer
-from deepvct.engine.formats.names import PLANE_ENDINGS as _PLANES
-from deepvct.engine.formats.names import stem_of
+from deepvct.engine.formats.names import PLANE_ENDINGS, stem_of
+from deepvct.engine.formats.nifti import read_nifti
+from deepvct.engine.formats.numbering import in_plane_order
+from deepvct.engine.formats.pictures import PICTURE_ENDINGS, read_picture
+from deepvct.engine.formats.tiff import read_tiff
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, World, check_size, shape_text, toward, turned
 from deepvct.engine.volume import Volume
 
 Spacing = float | Sequence[float] | None
+_READERS = {
+    (".nii", ".nii.gz"): read_nifti,
+    (".tif", ".tiff"): read_tiff,
+    (".h5", ".hdf5"): read_hdf5,
+    (".npy", ".npz"): read_numpy,
+    PICTURE_ENDINGS: read_picture,
+}
+_POSSIBLE_SPACING_MM = (1e-4, 100.0)
 
 
 def read_image(path: str | Path, spacing_mm: Spacing = None) -> Image:
@@ -29,19 +41,36 @@ def read_image(path: str | Path, spacing_mm: Spacing = None) -> Image:
     ``spacing_mm`` is one number, which stands in for what the file does not state, or one for each axis in the array's
     order, which replace the file's.
     """
-    path = Path(path)
+    path, given = Path(path), np.atleast_1d([] if spacing_mm is None else spacing_mm).astype(float)
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
-    image = replace(_read_folder(path) if path.is_dir() else _read_file(path), source=str(path))
+    image = _read_folder(path, len(given) > 1) if path.is_dir() else _read_file(path, len(given) > 1)
+    image = _plausible(replace(image, source=str(path)))
     if image.data.dtype == bool:
         image = replace(image, data=image.data.astype(np.uint8))
     if spacing_mm is None:
         return image
-    given = np.atleast_1d(spacing_mm).astype(float)
     if len(given) not in (1, image.data.ndim) or not (np.isfinite(given) & (given > 0)).all():
         raise InputError(f"The spacing of {path} needs 1 or {image.data.ndim} numbers above 0. Change it.")
     filled = given if len(given) > 1 else [held or given[0] for held in image.spacing_mm]
-    return replace(image, spacing_mm=tuple(map(float, filled)))
+    return replace(image, spacing_mm=tuple(map(float, filled)), stated_spacing_mm=image.spacing_mm)
+
+
+def read_grey(path: str | Path, spacing_mm: Spacing = None) -> Image:
+    """As `read_image`, for an image whose values are to be measured."""
+    if (image := read_image(path, spacing_mm)).layers or image.segments:
+        raise InputError(f"{path} is a segmentation, or has several values a voxel. Give an image of grey values.")
+    return image
+
+
+def _plausible(image: Image) -> Image:
+    """Without a spacing that no image has, as when a header names the wrong unit. The user is then asked for it."""
+    low, high = _POSSIBLE_SPACING_MM
+    if not (odd := [step for step in image.spacing_mm[-2:] if step is not None and not low <= step <= high]):
+        between = tuple(step if step and low <= step < np.inf else None for step in image.spacing_mm[:-2])
+        return replace(image, spacing_mm=between + image.spacing_mm[-2:])
+    said = f"Its header gives pixels of {odd[0]:.3g} mm, which cannot be meant, so its spacing was not used."
+    return replace(image, spacing_mm=(None,) * image.data.ndim, world=None, remarks=(*image.remarks, said))
 
 
 def read_volume(path: Path, spacing_mm: Spacing = None) -> tuple[Volume, World]:
@@ -71,11 +100,27 @@ def facts_of(image: Image) -> dict[str, Any]:
         "mean": float(finite.mean(dtype=float)) if finite.size else None,
         "greatest": float(finite.max()) if finite.size else None,
         **image.facts,
+        **({"segments": _segments_of(image)} if image.segments else {}),
         "remarks": [
             *image.remarks,
             *[f"{data.size - finite.size:,} values are not finite."] * (finite.size < data.size),
         ],
     }
+
+
+def _segments_of(image: Image) -> list[dict[str, Any]]:
+    return [
+        {"label": each.number, "name": each.name, "voxels": int(np.count_nonzero(image.segment(each) >= 0.5))}
+        for each in image.segments
+    ]
+
+
+def holds_cases(path: Path) -> bool:
+    """Whether a path is a folder of separate images, and not one image's DICOM series."""
+    if not path.is_dir():
+        return False
+    files = list(named_images(path).values())
+    return len(files) < 2 or not all(each.is_file() and is_dicom(each) for each in files) or not is_one_image(files)
 
 
 def named_images(folder: Path) -> dict[str, Path]:
@@ -110,6 +155,8 @@ def files_of(path: Path) -> list[Path]:
         return [each for each in in_order(path) if each.is_file()]
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
+    if path.suffix.lower() == ".hdr":
+        return [each for each in (path, path.with_suffix(".img")) if each.is_file()]
     if path.suffix.lower() not in (".mhd", ".nhdr"):
         return [path]
     with path.open("rb") as stream:
@@ -126,48 +173,41 @@ def content_hash(path: Path) -> str:
     return total.hexdigest()
 
 
-def _read_file(path: Path) -> Image:
+def _read_file(path: Path, has_spacing: bool = False) -> Image:
     if is_dicom(path):
-        return read_dicom([path], path)
-    if path.suffix.lower() in (".tif", ".tiff"):
-        return read_tiff(path)
-    if path.suffix.lower() in (".h5", ".hdf5"):
-        return read_hdf5(path)
-    return read_numpy(path) if path.suffix.lower() in (".npy", ".npz") else read_itk(path)
+        return read_dicom([path], path, has_spacing)
+    return next((read for endings, read in _READERS.items() if path.name.lower().endswith(endings)), read_itk)(path)
 
 
-def _read_folder(folder: Path) -> Image:
+def _read_folder(folder: Path, has_spacing: bool) -> Image:
     if (folder / "image" / "zarr.json").is_file():
         held = read_layer(folder, "image")
         return Image(held.data, held.grid.spacing_mm, OUR_WORLD.from_point(np.array(held.grid.origin_mm)), "sample")
     files = files_of(folder)
     if series := [path for path in files if is_dicom(path)]:
-        return read_dicom(series, folder)
-    chosen = [path for path in files if path.suffix.lower() in _PLANES]
-    if not chosen:
+        return read_dicom(series, folder, has_spacing)
+    if not (chosen := [path for path in files if path.suffix.lower() in PLANE_ENDINGS]):
         raise InputError(f"{folder} holds no DICOM series and no TIFF, PNG or NumPy planes. Choose a file in it.")
+    chosen, remarks = in_plane_order(folder, chosen)
     first = _read_file(chosen[0])
-    if len({re.sub(r"\d+", "#", path.stem.lower()) for path in chosen}) > 1:
-        raise InputError(
-            f"{folder} holds images whose names differ by more than a number, from {chosen[0].name} to "
-            f"{chosen[-1].name}, so their order is not known. Keep the numbered planes alone in it."
-        )
     check_size(folder, (len(chosen), *first.data.shape[-2:]))
-    planes = [first.data, *(_read_file(path).data for path in chosen[1:])]
+    planes = [first, *map(_read_file, chosen[1:])]
     for path, plane in zip(chosen, planes, strict=True):
-        if plane.shape != first.data.shape[-2:]:
+        if plane.data.shape != first.data.shape[-2:] or plane.layers:
             raise InputError(
-                f"{path} has {shape_text(plane.shape)} values, so it is not a plane like the first in its folder. "
+                f"{path} has {shape_text(plane.data.shape)} values, so it is not a plane like the first in its folder. "
                 "Keep planes of one size alone in a folder, or choose one file."
             )
-    remarks = [f"Skipped {path.name}, which is not an image." for path in files if path.suffix.lower() not in _PLANES]
-    steps = np.diff([int(found[-1]) for path in chosen if (found := re.findall(r"\d+", path.stem))])
-    if len(set(steps)) > 1 and steps.min() > 0 and (steps == steps.min()).mean() > 0.5:
-        gap = int(np.argmax(steps != steps.min()))
-        raise InputError(
-            f"In {folder}, a plane seems to be missing between {chosen[gap].name} and {chosen[gap + 1].name}, "
-            "which would misplace all after it. Add it, or number the files evenly."
-        )
-    if len(set(steps)) > 1:
-        remarks.append("The files' numbers are not evenly spaced. Check that none is missing.")
-    return Image(np.stack(planes), (None, *first.spacing_mm), None, f"{first.format} folder", remarks=tuple(remarks))
+    remarks += [
+        f"Skipped {path.name}, which is not an image." for path in files if path.suffix.lower() not in PLANE_ENDINGS
+    ]
+    segments = {each.number: each for plane in planes for each in plane.segments}
+    return replace(
+        first,
+        data=np.stack([plane.data for plane in planes]),
+        spacing_mm=(None, *first.spacing_mm),
+        world=None,
+        format=f"{first.format} folder",
+        remarks=tuple(remarks),
+        segments=tuple(segments.values()),
+    )

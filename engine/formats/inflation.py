@@ -1,6 +1,5 @@
 """Refusing a compressed file that lies about its size, before its reader takes the memory."""
 
-import lzma
 import zlib
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from deepvct.engine.errors import InputError
 ALWAYS_READ_BYTES = 2 * 10**8
 MOST_EXPANSION = 1100
 """A little over what zlib can reach."""
-ZLIB_OR_GZIP, BARE_DEFLATE, LZMA = 47, -15, 0
+ZLIB_OR_GZIP, BARE_DEFLATE = 47, -15
 _SLACK_BYTES = 2**20
 
 
@@ -22,14 +21,13 @@ def check_claim(source: Path, claimed_bytes: int, held_bytes: int) -> None:
         )
 
 
-def check_stream(path: Path, start: int, stated_bytes: int, kind: int = ZLIB_OR_GZIP, count: int = -1) -> None:
-    """For ``count`` bytes of a file that expand past their stated size. Damaged ones are left to their reader."""
+def check_stream(path: Path, start: int, stated_bytes: int, kind: int = ZLIB_OR_GZIP) -> None:
+    """For the bytes from ``start`` on, if they expand past their stated size. Damaged ones are left to their reader."""
     with path.open("rb") as stream:
         stream.seek(start)
-        inflater = lzma.LZMADecompressor() if kind == LZMA else zlib.decompressobj(kind)
         try:
-            held = len(inflater.decompress(stream.read(count), stated_bytes + _SLACK_BYTES))
-        except (zlib.error, lzma.LZMAError):
+            held = len(zlib.decompressobj(kind).decompress(stream.read(), stated_bytes + _SLACK_BYTES))
+        except zlib.error:
             return
     if held >= stated_bytes + _SLACK_BYTES:
         raise InputError(f"{path} expands past the {stated_bytes:,} bytes that it may hold. Save it again.")

@@ -1,29 +1,32 @@
-"""NIfTI, MetaImage, NRRD and PNG files, through SimpleITK."""
+"""MetaImage and NRRD files, 3D Slicer's segmentations among them, through SimpleITK."""
 
 import gzip
 import math
 import re
+import tempfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.files import read_text
+from deepvct.engine.formats.channels import check_shape, class_axis, from_channels, from_colours, from_layers
 from deepvct.engine.formats.inflation import check_claim, check_stream
 from deepvct.engine.formats.notes import read_note
-from deepvct.engine.formats.volumes import ITK_NOTE, Image, World, as_grey, check_size
+from deepvct.engine.formats.volumes import ITK_NOTE, Image, Segment, World, unit_mm
 
 _HEADER_BYTES = 10**6
 _STATES_SPACING = {
-    "MetaImage": rb"(?m)^\s*Element(Spacing|Size)\s*=",
-    "NRRD": rb"(?m)^(space directions:.*\(|spacings: *\d)",
+    "Meta": rb"(?m)^\s*Element(Spacing|Size)\s*=",
+    "Nrrd": rb"(?m)^(space directions:.*\(|spacings:.*\d)",
 }
 DATA_FILE = rb"(?m)^\s*(?:ElementDataFile\s*=|data ?file:)\s*(.*?)\s*$"
 _HEADER_ENDS = {"Meta": rb"ElementDataFile.*\n?", "Nrrd": rb"\r?\n\r?\n|\Z"}
 _IS_PACKED = rb"(?im)^\s*(CompressedData\s*=\s*true|encoding:\s*gz)"
-_NAMES = {"Nifti": "NIfTI", "Nrrd": "NRRD", "Meta": "MetaImage"}
+_UNITS = rb"(?m)^\s*(?:(?:space )?units:|DistanceUnits\s*=)(.*)$"
+_NAMES = {"Nifti": "Analyze", "Nrrd": "NRRD", "Meta": "MetaImage"}
 
 
 def read_itk(path: Path) -> Image:
@@ -32,57 +35,78 @@ def read_itk(path: Path) -> Image:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     try:
+        if (kind := reader.GetImageIOFromFileName(str(path)).removesuffix("ImageIO")) in ("", "GDCM"):
+            raise InputError(
+                f"{path} is no image of a known format, or its header is damaged. Save it as NIfTI or TIFF."
+            )
         reader.ReadImageInformation()
-        check_size(path, reader.GetSize()[::-1])
-        if path.suffix.lower() == ".mhd":
-            _check_data_file(path, reader)
-        kind = reader.GetImageIOFromFileName(str(path)).removesuffix("ImageIO")
-        if kind == "GDCM":
-            raise InputError(f"{path} is DICOM without its file header. Export it again, as a DICOM file.")
-        if kind == "Nifti":
-            _check_whole_nifti(path, reader)
-        else:
-            _check_packed(path, kind, reader)
-        image = reader.Execute()
+        check_shape(path, reader.GetSize()[::-1])
+        header = _header(path, kind)
+        _check_packed(path, header, reader)
+        held = _read_meta(path, header, reader) if kind == "Meta" else reader.Execute()
     except RuntimeError as error:
         cause = re.sub(r"^.*?ERROR: (\w+\(\w+\): )?", "", str(error), flags=re.DOTALL).splitlines()[0]
         raise InputError(
             f"{path} cannot be read as an image: {cause}. Check that it is whole, and its format."
         ) from None
-    data, count, name = sitk.GetArrayFromImage(image), image.GetDimension(), _NAMES.get(kind, kind)
-    if image.GetNumberOfComponentsPerPixel() > 1:
-        data = as_grey(path, data)
-    if not _states_spacing(path, name, reader):
-        return Image(data, (None,) * count, None, name)
-    facts = read_note(image.GetMetaData(ITK_NOTE)) if image.HasMetaDataKey(ITK_NOTE) else {}
-    origin, axes = np.zeros(3), np.eye(3)
-    origin[:count], axes[:count, :count] = image.GetOrigin(), np.reshape(image.GetDirection(), (count, count))
-    return Image(data, image.GetSpacing()[::-1], World(origin, axes[:, ::-1]), name, facts)
+    notes = {key: held.GetMetaData(key) for key in held.GetMetaDataKeys()}
+    image = Image(sitk.GetArrayFromImage(held), (None,) * min(held.GetDimension(), 3), None, _NAMES.get(kind, kind))
+    # SimpleITK answers 1 mm for a file that says nothing.
+    if kind not in ("PNG", "JPEG", "BMP", "TIFF") and re.search(_STATES_SPACING.get(kind, b""), header):
+        image = _located(path, replace(image, facts=read_note(notes.get(ITK_NOTE))), held, header)
+    return _with_segments(path, image, held.GetNumberOfComponentsPerPixel(), notes)
 
 
-def _states_spacing(path: Path, name: str, reader: Any) -> bool:
-    """SimpleITK answers 1 mm for a file that says nothing."""
-    if name == "NIfTI":
-        is_blank = all(reader.GetMetaData(key) == "0" for key in ("qform_code", "sform_code"))
-        return not (is_blank and set(reader.GetSpacing()) == {1} and reader.GetMetaData("xyzt_units") in "0\0")
-    if name in _STATES_SPACING:
-        with path.open("rb") as stream:
-            return bool(re.search(_STATES_SPACING[name], stream.read(_HEADER_BYTES)))
-    return name not in ("PNG", "JPEG", "BMP", "TIFF")
+def _header(path: Path, kind: str) -> bytes:
+    with path.open("rb") as stream:
+        start = stream.read(_HEADER_BYTES)
+    end = re.search(_HEADER_ENDS[kind], start) if kind in _HEADER_ENDS else None
+    return start[: end.end()] if end else b""
 
 
-def _check_whole_nifti(path: Path, reader: Any) -> None:
-    """NIfTI's own reader fills a file that was cut short with zeros."""
-    if not path.name.lower().endswith((".nii", ".nii.gz")):
-        return
-    voxel_bytes = int(reader.GetMetaData("bitpix")) // 8
-    wanted = int(float(reader.GetMetaData("vox_offset"))) + math.prod(reader.GetSize()) * voxel_bytes
-    check_claim(path, wanted, path.stat().st_size)
-    held = _expanded_bytes(path, wanted + _HEADER_BYTES) if path.suffix.lower() == ".gz" else path.stat().st_size
-    if held < wanted:
-        raise InputError(f"{path} holds {held:,} bytes, but its header describes {wanted:,}. Copy it again.")
-    if held > wanted + _HEADER_BYTES:
-        raise InputError(f"{path} expands past the {wanted:,} bytes that it may hold. Save it again.")
+def _located(path: Path, image: Image, held: Any, header: bytes) -> Image:
+    """SimpleITK takes every length as mm, whatever unit the header names."""
+    count, line = len(image.spacing_mm), re.search(_UNITS, header)
+    names = re.findall(r'[^\s"]+', line[1].decode(errors="replace")) if line else []
+    units = [unit_mm(name) for name in names if name != "?"] or [1.0]
+    if None in units:
+        return replace(image, remarks=(f"Its spacing is in '{names[units.index(None)]}', and was not used.",))
+    scales, origin, axes = np.resize(np.array(units, float), count), np.zeros(3), np.eye(3)
+    steps = np.reshape(held.GetDirection(), (held.GetDimension(),) * 2)[:count, :count] * held.GetSpacing()[:count]
+    spacing = np.linalg.norm(steps := scales[:, None] * steps, axis=0)
+    origin[:count], axes[:count, :count] = scales * held.GetOrigin()[:count], steps / spacing
+    if np.abs(axes.T @ axes - np.eye(3)).max() > np.radians(1):
+        raise InputError(f"The axes of {path} are sheared, as by a tilted gantry. Resample it onto a plain grid.")
+    spacing = scales * held.GetSpacing()[:count] if np.ptp(scales) == 0 else spacing
+    return replace(image, spacing_mm=tuple(spacing[::-1].tolist()), world=World(origin, axes[:, ::-1]))
+
+
+def _with_segments(path: Path, image: Image, components: int, notes: dict[str, str]) -> Image:
+    data = image.data
+    if segments := _slicer_segments(notes):
+        layers = list(np.moveaxis(data, -1, 0)) if components > 1 else list(data) if data.ndim == 4 else [data]
+        if max(each.layer for each in segments) >= len(layers):
+            raise InputError(f"{path} lacks a layer that its header names. Save the segmentation again.")
+        return from_layers(replace(image, is_cropped=True), layers, segments)
+    if components > 1 and data.ndim > 4:
+        raise InputError(f"{path} has {data.ndim} axes. Give a plane, or a volume of three dimensions.")
+    if components in (3, 4) and data.dtype.kind == "u" and data.max() > 1 and (data[..., :3] == data[..., :1]).all():
+        return from_colours(path, image)
+    if components > 1:
+        return from_channels(path, image, -1)
+    return from_channels(path, image, class_axis(data, 0)) if data.ndim == 4 else image
+
+
+def _slicer_segments(notes: dict[str, str]) -> list[Segment]:
+    """Numbered by their label values; or in their order, where layers use the same ones, as before Slicer 4.11."""
+    count = sum(bool(re.fullmatch(r"Segment\d+_Name", key)) for key in notes)
+    try:
+        values = [int(notes[key]) if (key := f"Segment{k}_LabelValue") in notes else None for k in range(count)]
+        layers = [int(notes.get(f"Segment{k}_Layer", 0 if values[k] else k)) for k in range(count)]
+    except ValueError:
+        return []
+    numbers = values if all(values) and len(set(values)) == count else range(1, count + 1)
+    return [Segment(numbers[k] or 0, notes.get(f"Segment{k}_Name", ""), layers[k], values[k]) for k in range(count)]
 
 
 def _stated_bytes(reader: Any) -> int:
@@ -92,40 +116,51 @@ def _stated_bytes(reader: Any) -> int:
     return math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * each
 
 
-def _check_packed(path: Path, kind: str, reader: Any) -> None:
+def _check_packed(path: Path, header: bytes, reader: Any) -> None:
     """The data follow the header, or lie in the one file that it names. A list of files is left to the reader."""
-    with path.open("rb") as stream:
-        header = stream.read(_HEADER_BYTES)
-    end = re.search(_HEADER_ENDS[kind], header) if kind in _HEADER_ENDS else None
-    data, start = path, end.end() if end else 0
-    if end and (named := re.search(DATA_FILE, header[:start])) and named[1].upper() != b"LOCAL":
+    data, start = path, len(header)
+    if (named := re.search(DATA_FILE, header)) and named[1].upper() != b"LOCAL":
         data, start = path.parent / named[1].decode(errors="replace"), 0
+    elif path.suffix.lower() == ".hdr":
+        data = path.with_suffix(".img")
     if data.is_file():
         check_claim(path, _stated_bytes(reader), data.stat().st_size)
-        if end and re.search(_IS_PACKED, header[: end.end()]):
+        if re.search(_IS_PACKED, header):
             check_stream(data, start, _stated_bytes(reader))
+        elif data.suffix == ".img" and not header and data.stat().st_size < _stated_bytes(reader):
+            raise InputError(f"{data} is shorter than {path.name} describes. Copy it again.")
 
 
-def _check_data_file(path: Path, reader: Any) -> None:
-    """MetaImage's own reader takes a data file that is too long without a word, and scrambles the volume."""
-    header = dict(re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", read_text(path, _HEADER_BYTES), re.MULTILINE))
-    name = header.get("ElementDataFile", "")
+def _read_meta(path: Path, header: bytes, reader: Any) -> Any:
+    """MetaImage's own reader takes a data file that is too long without a word, and scrambles the volume.
+
+    VICTRE compresses its data files, and leaves their headers saying that they are plain.
+    """
+    import SimpleITK as sitk
+
+    name = named[1].decode(errors="replace") if (named := re.search(DATA_FILE, header)) else "LOCAL"
     if name.upper().startswith(("LOCAL", "LIST")) or "%" in name:
-        return
-    found = [each for each in (path.parent / name, path.parent / f"{name}.gz") if each.is_file()]
-    if not found:
+        return reader.Execute()
+    data = next((each for each in (path.parent / name, path.parent / f"{name}.gz") if each.is_file()), None)
+    if data is None:
         raise InputError(
             f"{path} names the data file '{name}', which is missing. Put it, or its .gz, beside the header."
         )
-    if header.get("CompressedData", "").lower() == "true" or header.get("HeaderSize", "0") != "0":
-        return
-    wanted = _stated_bytes(reader)
-    held = _expanded_bytes(found[0], wanted) if found[0].name != name else found[0].stat().st_size
-    if held != wanted:
+    if re.search(_IS_PACKED, header) or re.search(rb"(?m)^\s*HeaderSize\s*=\s*-?[1-9]", header):
+        return reader.Execute()
+    wanted, is_gzip = _stated_bytes(reader), data.suffix.lower() == ".gz"
+    if (held := _expanded_bytes(data, wanted) if is_gzip else data.stat().st_size) != wanted:
         raise InputError(
-            f"{found[0]} holds {'more' if held > wanted else f'{held:,}'} bytes, but {path.name} describes {wanted:,} "
+            f"{data} holds {'more' if held > wanted else f'{held:,}'} bytes, but {path.name} describes {wanted:,} "
             f"({' x '.join(map(str, reader.GetSize()))} voxels). Check DimSize, ElementType and the file."
         )
+    if not is_gzip:
+        return reader.Execute()
+    kept = re.sub(rb"(?m)^\s*(CompressedData\w*|ElementDataFile)\s*=.*\n?", b"", header)
+    with tempfile.TemporaryDirectory() as folder:
+        mended = Path(folder) / "mended.mhd"
+        mended.write_bytes(kept + b"CompressedData = True\nElementDataFile = " + bytes(data.absolute()) + b"\n")
+        return sitk.ReadImage(mended)
 
 
 def _expanded_bytes(path: Path, most: int) -> int:

@@ -1,6 +1,7 @@
 """Images as files hold them, and their places in the world."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -14,7 +15,13 @@ from deepvct.engine.formats.files import replacing
 from deepvct.engine.volume import MAX_VOXELS, MAX_VOXELS_A_SIDE, Grid, Volume, triple
 
 ITK_NOTE = "ITK_FileNotes"
-_MOST_DRIFT_VOXELS = 0.25
+_UNITS_MM = {
+    r"mm|millimet(er|re)s?": 1.0,
+    r"cm|centimet(er|re)s?": 10.0,
+    r"m|met(er|re)s?": 1e3,
+    r"(u|μ|\\u00b5)m|microns?|micromet(er|re)s?": 1e-3,
+    r"nm|nanomet(er|re)s?": 1e-6,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +46,30 @@ class World:
 OUR_WORLD = World(np.zeros(3), np.eye(3)[::-1])
 
 
+def gantry_world(tube_deg: float) -> World:
+    """Our frame on a patient: the nipple is anterior, and the tube this far from the vertical toward her right."""
+    sine, cosine = np.round([np.sin(np.radians(tube_deg)), np.cos(np.radians(tube_deg))], 12)
+    return World(np.zeros(3), np.column_stack([(-sine, 0, cosine), (cosine, 0, sine), (0, -1, 0)]) + 0.0)
+
+
+def tube_angle_deg(view: str) -> float:
+    """Our breasts are left ones, with the tube toward the head in CC, and otherwise medial."""
+    return 0.0 if view == "CC" else 90.0
+
+
 def patient_world(view: str) -> World:
-    """Our frame on a left breast: the nipple is anterior, and the tube toward the head in CC, and medial in ML."""
-    up, along = ((0, 0, 1), (1, 0, 0)) if view == "CC" else ((-1, 0, 0), (0, 0, 1))
-    return World(np.zeros(3), np.column_stack([up, along, (0, -1, 0)]).astype(float))
+    return gantry_world(tube_angle_deg(view))
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One thing that a segmentation marks."""
+
+    number: int
+    name: str = ""
+    layer: int = 0
+    value: int | None = None
+    """Its voxels' value in that layer; None where the whole layer is its mask, or its probability."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +86,16 @@ class Image:
     """Technique, from a fixed list that names nobody."""
     remarks: tuple[str, ...] = ()
     source: str = ""
+    segments: tuple[Segment, ...] = ()
+    """Those that the file declares."""
+    layers: tuple[np.ndarray, ...] = ()
+    """Of a segmentation with several values a voxel. ``data`` then holds each voxel's segment number."""
+    white: float | None = None
+    """Where the values were inverted, what the stored ones were taken from."""
+    is_cropped: bool = False
+    """Whether its format keeps only the part that is marked, and always says where that lies."""
+    stated_spacing_mm: tuple[float | None, ...] | None = None
+    """The file's own, where the user's has replaced it."""
 
     @property
     def planes(self) -> np.ndarray:
@@ -74,6 +111,20 @@ class Image:
                 "for each axis in the array's order."
             )
         return Volume(self.planes, Grid(self.planes.shape, triple([1, *spacing][-3:]), (0, 0, 0)))
+
+    def segment(self, segment: Segment) -> np.ndarray:
+        """Its mask, or its probability."""
+        layer = self.layers[segment.layer] if self.layers else self.data
+        return layer if segment.value is None else (layer == segment.value).view(np.uint8)
+
+    def frame(self) -> Grid:
+        """The grid of `volume`, with 1 mm for each spacing that is not known."""
+        return Grid(self.planes.shape, triple([1, *(step or 1 for step in self.spacing_mm)][-3:]), (0, 0, 0))
+
+
+def unit_mm(name: object) -> float | None:
+    """The length of a unit that a header names, if it is a metric one."""
+    return next((mm for pattern, mm in _UNITS_MM.items() if re.fullmatch(pattern, str(name).strip().casefold())), None)
 
 
 def toward(axis: np.ndarray) -> str:
@@ -94,37 +145,11 @@ def turned(volume: Volume, world: World, axes: np.ndarray) -> tuple[Volume, Worl
     return Volume(data, Grid(data.shape, triple(spacing), (0, 0, 0))), World(first, world.axes[:, order] * signs)
 
 
-def placed(image: Image, grid: Grid, world: World | None) -> Volume:
-    """An image in the frame of another, whose grid and world are given.
-
-    One that does not say where it lies, or says what a writer does by default, is matched voxel for voxel.
-    """
-    is_default = image.world is not None and not image.world.origin.any() and (image.world.axes == OUR_WORLD.axes).all()
-    fits = image.planes.shape == grid.shape
-    if image.world is None or world is None or None in image.spacing_mm or (is_default and fits):
-        if not fits:
-            raise InputError(
-                f"{image.source} has {shape_text(image.data.shape)} voxels, where {shape_text(grid.shape)} are needed, "
-                "and the files do not say how they overlay. Save it on the same grid, or with its world coordinates."
-            )
-        return Volume(image.planes, grid)
-    volume, own = turned(image.volume(), image.world, world.axes)
-    drift = np.abs(world.axes.T @ own.axes - np.eye(3)) @ volume.grid.size_mm
-    if (drift > _MOST_DRIFT_VOXELS * np.array(grid.spacing_mm)).any():
-        raise InputError(f"{image.source} lies obliquely to the image that it belongs to. Resample it onto that image.")
-    moved = volume.grid.moved(world.axes.T @ (own.origin - world.origin))
-    if (moved.low_mm >= grid.high_mm).any() or (moved.high_mm <= grid.low_mm).any():
-        raise InputError(
-            f"{image.source} lies wholly outside the image that it belongs to. Save it with that image's origin."
-        )
-    return Volume(volume.data, moved)
-
-
 def write_volume(path: Path, volume: Volume, world: World = OUR_WORLD, note: str = "") -> None:
     """The format follows the file's ending: NIfTI, MetaImage, NRRD, TIFF or NumPy, which alone drops the ``note``."""
     import SimpleITK as sitk
 
-    from deepvct.engine.formats.arrays import write_tiff
+    from deepvct.engine.formats.tiff import write_tiff
 
     check_ending(path)
     first, data = world.from_point(np.array(volume.grid.origin_mm)), np.ascontiguousarray(volume.data)
@@ -157,14 +182,6 @@ def check_size(source: object, shape: Sequence[int]) -> None:
             f"{source} claims {shape_text(shape)} voxels, past the limit of {MAX_VOXELS:,} in all and "
             f"{MAX_VOXELS_A_SIDE:,} a side. Crop it, or check its header."
         )
-
-
-def as_grey(source: object, data: np.ndarray) -> np.ndarray:
-    """Programs save grey pictures as colour ones, whose last axis then holds equal values and perhaps an opacity."""
-    colours = data[..., : 3 if data.shape[-1] > 2 else 1]
-    if data.shape[-1] > 4 or data.dtype.kind == "f" or (colours != colours[..., :1]).any():
-        raise InputError(f"{source} is in colour, or has several values a voxel. Save it with one grey value.")
-    return np.ascontiguousarray(data[..., 0])
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
-from deepvct.engine.spec import Spec, Unused, setting
+from deepvct.engine.spec import Labels, Spec, Unused, setting
 
 Side = Annotated[int, Field(ge=1, le=1024)]
 Output = Literal["auto", "mask", "probability", "log-odds", "score"]
@@ -261,6 +261,7 @@ class Predictions(Outsider):
 
     kind: Literal["predictions"] = "predictions"
     path: str = setting(..., "Their folder; with several arms it has a folder for each, as the export", min_length=1)
+    label: Labels = setting(None, "For files of several labels, segments or layers: the numbers or names that count")
 
 
 class Densities(Entry):

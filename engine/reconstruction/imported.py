@@ -6,7 +6,8 @@ import numpy as np
 from scipy import fft, ndimage
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.volumes import OUR_WORLD, Image, World, placed, turned
+from deepvct.engine.formats.placement import placed
+from deepvct.engine.formats.volumes import OUR_WORLD, Image, World, turned
 from deepvct.engine.phantoms.phantom import seated_grid
 from deepvct.engine.reconstruction.filters import alias_window
 from deepvct.engine.volume import Grid, Volume, along, overlaps, resampled
@@ -44,7 +45,7 @@ def seat(image: Image, outline: Image | None = None, thickness_mm: float | None 
         raise InputError(f"{image.source} holds NaN or infinite values. Replace them, for example by 0.")
     stored, world = image.volume(), image.world or OUR_WORLD
     check_scale(image.source, stored.grid)
-    given = outline and Volume(resampled(as_mask(outline, stored.grid, image.world), stored.grid) > 0.5, stored.grid)
+    given = outline and Volume(resampled(placed(outline, image), stored.grid) > 0.5, stored.grid)
     axes = _upright(np.roll(world.axes, -_planes_axis(stored), axis=1))
     volume, own = turned(stored, world, axes)
     inside = (
@@ -102,21 +103,6 @@ def check_scale(source: str, grid: Grid) -> None:
             f"With its spacing of {spacing} mm, {source} is {side_mm:.3g} mm across, which is no breast. "
             "Is the spacing in other units? Give it in mm, with --spacing-mm Z,Y,X or spacing_mm."
         )
-
-
-def as_mask(mask: Image, grid: Grid, world: World | None) -> Volume:
-    """A file of two values as true and false, in the frame of its image."""
-    if not is_mask(mask.data):
-        raise InputError(
-            f"{mask.source} is no mask: it holds other values than 0 and one more, such as 1 or 255. Keep one label."
-        )
-    volume = placed(mask, grid, world)
-    return Volume(volume.data > 0, volume.grid)
-
-
-def is_mask(data: np.ndarray) -> bool:
-    top = data.max()
-    return bool((top == 0 or top >= 1) and ((data == 0) | (data == top)).all())
 
 
 def estimate_outline(volume: Volume, thickness_mm: float | None = None) -> np.ndarray:

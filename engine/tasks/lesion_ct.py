@@ -48,7 +48,7 @@ def make_sample(spec: LesionCt, visit: "Visit") -> Layers:
 
 def import_sample(spec: LesionCt, given: Given) -> Layers:
     """One lesion, in 2D or 3D. Its seed is the middle of its mask, or else of the image."""
-    from deepvct.engine.reconstruction.imported import as_mask
+    from deepvct.engine.formats.placement import mask_on
 
     label = _is_malignant(spec, given.row)
     planes, has_scale = given.image.planes, None not in given.image.spacing_mm
@@ -60,7 +60,7 @@ def import_sample(spec: LesionCt, given: Given) -> Layers:
         else Volume(planes, Grid(planes.shape, (spec.side_mm / planes.shape[2],) * 3, (0, 0, 0)))
     )
     own, layers = image.grid, {}
-    mask = resampled(as_mask(given.mask, own, given.image.world), own) > 0.5 if given.mask else None
+    mask = mask_on(given.image, given.mask) if given.mask else None
     if mask is not None and not mask.any():
         raise InputError(f"The mask of {given.image.source} is empty within it. Give one that covers the lesion.")
     middle, half = np.subtract(own.shape, 1) // 2, (spec.side_mm / 2 // np.array(own.spacing_mm)).astype(int)

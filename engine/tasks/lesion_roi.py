@@ -7,7 +7,6 @@ import numpy as np
 
 from deepvct.engine.analysis.counts import ratio
 from deepvct.engine.analysis.intervals import mean_estimate
-from deepvct.engine.errors import InputError
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.learning.examples import Lesson, Tensors, resized
 from deepvct.engine.learning.spec import Segmenter
@@ -53,7 +52,9 @@ def make_sample(spec: LesionRoi, visit: "Visit") -> Layers:
 
 def import_sample(spec: LesionRoi, given: Given) -> Layers:
     """A slice or a stack of them, already cut around its tumour. It is resized whatever its pixels are."""
-    planes = given.image.planes
+    from deepvct.engine.formats.placement import placed
+
+    planes, frame = given.image.planes, given.image.frame()
     own = Grid.from_corner(planes.shape, (1, 1, 1), (0, 0, 0))
     wanted = own.divided((len(planes), spec.resized, spec.resized))
 
@@ -61,9 +62,9 @@ def import_sample(spec: LesionRoi, given: Given) -> Layers:
         is_larger = min(planes.shape[1:]) > spec.resized
         return resampled(Volume(data, own), wanted) if is_larger else resized(data.astype(np.float32), wanted.shape)
 
-    if given.mask and given.mask.planes.shape != planes.shape:
-        raise InputError(f"{given.mask.source} has another size than its image. Save both on the same pixels.")
-    truth = sized(given.mask.planes > 0) > 0.5 if given.mask else np.zeros(wanted.shape, bool)
+    truth = np.zeros(wanted.shape, bool)
+    if given.mask:
+        truth = sized(resampled(placed(given.mask, given.image), frame) > 0.5) > 0.5
     images = np.rint(sized(planes)).astype(np.uint8) if planes.dtype == np.uint8 else _as_bytes(sized(planes))
     pixel_mm = (given.image.spacing_mm[-1] or 1) * planes.shape[2] / spec.resized
     facts = {"lesions": [{"radius_mm": None}], "planes": len(planes), "side_pixels": max(planes.shape[1:])}

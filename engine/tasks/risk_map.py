@@ -60,6 +60,8 @@ def make_sample(spec: RiskMap, visit: "Visit") -> Layers:
 
 def import_sample(spec: RiskMap, given: Given) -> Layers:
     """The image holds line integrals, or anything in proportion to them; a mask holds the four classes."""
+    from deepvct.engine.formats.placement import placed
+
     if len(given.image.planes) > 1:
         raise InputError(
             f"{given.image.source} has several planes, but a risk map needs one projection. Save it alone."
@@ -71,10 +73,11 @@ def import_sample(spec: RiskMap, given: Given) -> Layers:
     )
     layers = {"image": Volume(resampled(image, grid), grid)}
     if given.mask:
-        if given.mask.planes.shape != image.grid.shape or not np.isin(given.mask.data, range(4)).all():
-            raise InputError(f"{given.mask.source} must have its image's size, and the classes 0 to 3. Save it so.")
-        shares = [resampled(Volume(given.mask.planes == k, image.grid), grid) for k in range(4)]
-        layers["truth"] = Volume(np.argmax(shares, axis=0).astype(np.uint8), grid)
+        if not np.isin(given.mask.data, range(4)).all():
+            raise InputError(f"{given.mask.source} must hold the classes 0 to 3. Save it so.")
+        classes = placed(given.mask, given.image)
+        shares = [resampled(Volume(classes.data == k, classes.grid), grid) for k in (1, 2, 3)]
+        layers["truth"] = Volume(np.argmax([1 - np.sum(shares, axis=0), *shares], axis=0).astype(np.uint8), grid)
     return Layers(layers, {"lesions": []})
 
 
@@ -325,4 +328,5 @@ TASK = Study(
     describe=describe,
     check=lambda spec, setup: setup.require_class_weights(1 + len(CLASSES)),
     needs_masks=True,
+    has_classes=True,
 )

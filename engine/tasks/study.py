@@ -126,6 +126,8 @@ class Study(Task):
     remake: Callable[[Any, "Visit"], Layers] | None = None
     """For a study whose export is not its sample, and is simulated again."""
     needs_masks: bool = False
+    has_classes: bool = False
+    """Whether a user's mask holds a class for each pixel, and not one thing."""
     export: Mapping[str, str] = field(default_factory=lambda: {"image": "images", "truth": "masks"})
     """The layers that an export writes, each with its folder."""
     is_sliced: bool = False

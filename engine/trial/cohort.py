@@ -14,7 +14,7 @@ from pydantic import PositiveFloat, field_validator
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.phantoms.spec import PhantomSpec
-from deepvct.engine.spec import Spec, SpecError, Unused, parse, setting
+from deepvct.engine.spec import Labels, Spec, SpecError, Unused, parse, setting
 from deepvct.engine.trial.keys import assign, is_draw, leaves, look_up
 from deepvct.engine.trial.settings import single_settings
 
@@ -32,6 +32,10 @@ class Files(Spec):
     )
     folder: str = setting("cohort", "The folder, relative to the trial file", min_length=1)
     labels: str = setting("victre", "For phantoms: victre, or a label table's file", min_length=1)
+    breast: Literal["left", "right", "whole"] | None = setting(
+        None, "For phantoms that are patients' scans of both breasts: which one; or whole, for all as it lies"
+    )
+    label: Labels = setting(None, "For masks of several labels, segments or layers: the numbers or names that count")
     table: str = setting("cases.csv", "In that folder: each case's patient, split or label", min_length=1)
     patient: str | None = setting(
         None, "That table's column of patients, if it has no usual name; none if each case is a patient", min_length=1
@@ -52,7 +56,9 @@ class Files(Spec):
 
     def unused(self) -> Iterator[Unused]:
         if self.of == "images":
-            yield Unused("labels", "the files are images")
+            yield Unused("labels breast", "the files are images")
+        else:
+            yield Unused("label", "the files are phantoms, whose labels the table in labels explains")
 
 
 class Cohort(Spec):

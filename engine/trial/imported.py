@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.images import read_image, read_volume
+from deepvct.engine.formats.images import read_grey, read_volume
 from deepvct.engine.formats.layers import Layers
+from deepvct.engine.formats.masks import MaskFile, read_mask
 from deepvct.engine.formats.notes import TECHNIQUE
+from deepvct.engine.formats.placement import placed
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, turned
 from deepvct.engine.phantoms.imported import import_phantom
 from deepvct.engine.phantoms.label_tables import load_labels
 from deepvct.engine.phantoms.phantom import Phantom
-from deepvct.engine.reconstruction.imported import Seated, as_mask, as_reconstructed, near_grid, seat
+from deepvct.engine.reconstruction.imported import Seated, as_reconstructed, near_grid, seat
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.spec import TaskSpec
 from deepvct.engine.tasks.study import Given
@@ -25,14 +27,16 @@ from deepvct.engine.volume import Volume, resampled
 
 def subject_phantom(subject: Subject) -> Phantom:
     volume, world = read_volume(subject.image, subject.files.spacing_mm)
-    return import_phantom(volume, world, load_labels(subject.files.labels), str(subject.image)).phantom
+    table = load_labels(subject.files.labels)
+    return import_phantom(volume, world, table, str(subject.image), subject.files.breast).phantom
 
 
 def subject_image(subject: Subject) -> tuple[Seated, Volume, dict[str, Any]]:
     """The image, its mask in the same frame, and the technique that its file states."""
-    image = read_image(subject.image, subject.files.spacing_mm)
-    seated, stored = seat(image, read_image(subject.outline) if subject.outline else None), image.volume().grid
-    mask = Volume(resampled(as_mask(read_image(str(subject.mask)), stored, image.world), stored), stored)
+    image = read_grey(subject.image, subject.files.spacing_mm)
+    seated, stored = seat(image, read_mask(subject.outline) if subject.outline else None), image.volume().grid
+    marks = read_mask(str(subject.mask), subject.files.label, may_lack=True)
+    mask = Volume(resampled(placed(marks, image), stored), stored)
     seated_mask = Volume(turned(mask, image.world or OUR_WORLD, seated.world.axes)[0].data, seated.image.grid)
     return seated, seated_mask, stated_technique(image)
 
@@ -40,8 +44,12 @@ def subject_image(subject: Subject) -> tuple[Seated, Volume, dict[str, Any]]:
 def study_sample(task: TaskSpec, subject: Subject) -> Layers:
     if (read := study_of(task).import_sample) is None:
         raise InputError(f"The {task.kind} task needs each breast with and without lesions. Give phantoms, not images.")
-    image = read_image(subject.image, subject.files.spacing_mm)
-    sample = read(task, Given(image, read_image(subject.mask) if subject.mask else None, subject.row))
+    image, mask = read_grey(subject.image, subject.files.spacing_mm), None
+    if subject.mask and study_of(task).has_classes:
+        mask = MaskFile(subject.mask).image
+    elif subject.mask:
+        mask = read_mask(subject.mask, subject.files.label, may_lack=True)
+    sample = read(task, Given(image, mask, subject.row))
     return Layers(sample, sample.facts | {"technique": stated_technique(image)})
 
 

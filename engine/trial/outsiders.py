@@ -10,11 +10,11 @@ from scipy import special
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import content_hash
+from deepvct.engine.formats.masks import is_mask
 from deepvct.engine.learning import foreign
 from deepvct.engine.learning.models import best_threshold, read_card
 from deepvct.engine.learning.spec import Densities, Onnx, Outsider, Predictions, Python, Trained, UNet
 from deepvct.engine.learning.threshold import calibrate
-from deepvct.engine.reconstruction.imported import is_mask
 from deepvct.engine.spec import NestedProblems
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.lineage import arms_within, check_start
@@ -134,7 +134,7 @@ class Outsiders:
                 else foreign.from_object(name, self._objects[name])
             )
         if isinstance(spec, Predictions):
-            values, gives_mask = read_prediction(self._files[name, arm][case], sample)
+            values, gives_mask = read_prediction(spec, self._files[name, arm][case], sample)
         else:
             values = self._loaded[name](sample.example)
             if gives_mask := spec.output not in ("log-odds", "score") and is_mask(values[inside]):

@@ -10,6 +10,7 @@ import numpy as np
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.dicom import read_patient
 from deepvct.engine.formats.images import content_hash, files_of, named_images
+from deepvct.engine.formats.masks import MaskSet, require_labels
 from deepvct.engine.formats.names import match_cases, plain_name
 from deepvct.engine.formats.tables import Row
 from deepvct.engine.phantoms.label_tables import load_labels
@@ -61,6 +62,10 @@ def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
         raise InputError(f"{folder} holds {len(images):,} {files.of}, but a cohort needs 1 to {MAX_CASES:,}.")
     masks = _paired(images, folder / "masks") if needs_masks or (is_images and (folder / "masks").is_dir()) else {}
     outlines = _paired(images, folder / "outlines") if is_images and (folder / "outlines").is_dir() else {}
+    if files.label and (not masks or (trial.task.IS_STUDY and study_of(trial.task).has_classes)):
+        raise InputError("cohort.files.label has no effect, since no mask of one thing is read. Leave it out.")
+    if files.label:
+        require_labels(MaskSet(masks.values(), files.label))
     table = read_case_table(files, images, must_group=not trial.task.IS_STUDY)
     patients = dict(table.patients)
     for name, path in images.items():

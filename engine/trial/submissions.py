@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from deepvct.engine.errors import InputError, suggest
-from deepvct.engine.formats.images import named_images, read_image
+from deepvct.engine.formats.images import named_images
+from deepvct.engine.formats.masks import MaskFile, MaskSet, is_mask, require_labels
 from deepvct.engine.formats.names import match_cases, plain_name
+from deepvct.engine.formats.placement import placed
 from deepvct.engine.formats.tables import CASE, Row, read_table
-from deepvct.engine.formats.volumes import placed
+from deepvct.engine.formats.volumes import Image
 from deepvct.engine.learning.spec import Densities, Predictions
-from deepvct.engine.reconstruction.imported import is_mask
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.samples import Sample
 from deepvct.engine.trial.spec import Trial
@@ -31,20 +32,27 @@ def prediction_files(spec: Predictions, arm_folder: str, arms: int, cases: Seque
             f"{folder} has no prediction for {len(missing)} of {len(wanted)} cases: {', '.join(missing[:5])}. "
             "Add each, named as its exported image."
         )
+    require_labels(MaskSet((held[name] for name in wanted), spec.label))
     return {name: held[name] for name in wanted}
 
 
-def read_prediction(path: Path, sample: Sample) -> tuple[np.ndarray, bool]:
+def read_prediction(spec: Predictions, path: Path, sample: Sample) -> tuple[np.ndarray, bool]:
     """The values on the sample's grid, and whether the file is a mask. A finer mask gives its share of each voxel."""
-    image, grid = read_image(path), sample.image.grid
-    volume = placed(image, grid, sample.world)
+    file, grid = MaskFile(path), sample.image.grid
+    if spec.label:
+        image = file.chosen(spec.label)
+    else:
+        image = file.image if spec.output in ("score", "log-odds") and not file.image.layers else file.whole(True)
+    world = sample.world.from_point(np.array(grid.origin_mm))
+    volume = placed(image, Image(sample.image.data, grid.spacing_mm, world, "sample", source="its exported image"))
+    volume = Volume(volume.data, volume.grid.moved(grid.origin_mm))
     if is_mask(volume.data):
         return resampled(Volume(volume.data > 0, volume.grid), grid), True
     ones = np.ones(volume.data.shape, np.float32)
-    if (resampled(Volume(ones, volume.grid), grid)[sample.example.inside] < 0.01).any():
+    if (resampled(Volume(ones, volume.grid), grid)[sample.example.inside] < 0.01).any() and not image.is_cropped:
         raise InputError(f"{path} covers only a part of its case's breast. Save it on the exported image's grid.")
     finite = np.nan_to_num(volume.data, nan=np.nan, posinf=1e4, neginf=-1e4)
-    return resampled(Volume(finite, volume.grid), grid, ones), False
+    return resampled(Volume(finite, volume.grid), grid, None if image.is_cropped else ones), False
 
 
 def read_densities(

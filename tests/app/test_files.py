@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QDialog
 
 from deepvct import engine
 from deepvct.app.files.tools import TOOLS
-from dicoms import PLANTED, write_series
+from dicoms import PLANTED, write_segmentation, write_series
 from driving import answering, choose, click, field, go, menu_of, pixels, settle, trigger, type_into, until
 
 
@@ -110,3 +110,19 @@ def test_a_phantom_that_states_no_spacing_is_asked_for_it(window, tmp_path):
     click(importer, "Use this phantom")
     settle(window)
     assert window.current.views[0].picture.grid.size_mm.tolist() == [40, 30, 20]
+
+
+def test_a_segment_is_chosen_by_name_and_shown_where_it_lies(new_window, tmp_path):
+    masks = np.zeros((5, 40, 60, 2), np.uint8)
+    masks[2, :10, 40:, 0] = masks[1:4, 20:30, 5:15, 1] = 1
+    folder = write_series(tmp_path / "series", 1000 * masks.sum(axis=-1, dtype=np.uint16), (2, 0.5, 0.5))
+    path = write_segmentation(tmp_path / "seg.dcm", [folder / f"IM{5 - k}" for k in range(5)], masks, ["Cyst", "Mass"])
+    window = new_window()
+    window.open_path(folder)
+    viewer = dialog(window, "series")
+    answering(lambda: click(viewer, "Show a mask…"), path)
+    until(lambda: "200 voxels" in viewer.lesion.text())
+    choose(viewer.labels, "2: Mass")
+    until(lambda: "300 voxels" in viewer.lesion.text())
+    picture = viewer.views[0].picture
+    assert (picture.grey.data[picture.overlay.data > 0] == 1000).all()

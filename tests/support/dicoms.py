@@ -24,7 +24,7 @@ def write_dicom(path, pixels, photometric="MONOCHROME2", bits=12, syntax=None, *
     return path
 
 
-def write_series(folder, volume, spacing=(2.0, 0.5, 0.25), skip=None, **values):
+def write_series(folder, volume, spacing=(2.0, 0.5, 0.25), skip=None, axes=(1, 0, 0, 0, 1, 0), **values):
     """The files' names and instance numbers run against their positions."""
     for k, plane in enumerate(volume):
         if k != skip:
@@ -32,9 +32,33 @@ def write_series(folder, volume, spacing=(2.0, 0.5, 0.25), skip=None, **values):
                 folder / f"IM{len(volume) - k}",
                 plane,
                 InstanceNumber=len(volume) - k,
-                ImagePositionPatient=[10, 20, 30 + spacing[0] * k],
-                ImageOrientationPatient=[1, 0, 0, 0, 1, 0],
+                ImagePositionPatient=(np.cross(axes[:3], axes[3:]) * spacing[0] * k + (10, 20, 30)).round(6).tolist(),
+                ImageOrientationPatient=list(axes),
                 PixelSpacing=list(spacing[1:]),
                 **values,
             )
     return folder
+
+
+def write_segmentation(path, sources, masks, names, kind="BINARY", **options):
+    """By highdicom, from (planes, rows, columns, segments) on the files ``sources``, in their order."""
+    import highdicom
+    import pydicom
+    from pydicom.sr.codedict import codes
+
+    images = [pydicom.dcmread(each) for each in sources]
+    for image in images:
+        image.StudyInstanceUID, image.Modality = "1.2.5", "CT"
+        for keyword in ("PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate", "StudyTime"):
+            setattr(image, keyword, "")
+        if "ImagePositionPatient" in image:
+            image.FrameOfReferenceUID, image.SliceThickness = "1.2.6", image.get("SliceThickness", 2)
+    segments = [
+        highdicom.seg.SegmentDescription(number, name, codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
+        for number, name in enumerate(names, 1)
+    ]
+    file = highdicom.seg.Segmentation(
+        images, masks, kind, segments, "1.2.7", 1, uid.generate_uid(), 1, *"abcd", **options
+    )
+    file.save_as(path)
+    return path

@@ -105,7 +105,7 @@ def test_odd_images_seeds_and_masks_give_a_defined_result_or_their_cause(files):
         "Nothing at the seed": lambda: engine.segment(flat, (25, 40, 50)),
         "outside the image": lambda: engine.segment(image, (25, 400, 50)),
         "is empty": lambda: engine.features(image, saved("empty.nii.gz", 0 * mask)),
-        "those of a part": lambda: engine.features(image, saved("half.nii.gz", mask, (25, 0, 0))),
+        "Only 56% of the mask": lambda: engine.features(image, saved("half.nii.gz", mask, (25, 0, 0))),
         "wholly outside": lambda: engine.features(image, saved("far.nii.gz", mask, (500, 0, 0))),
     }
     for cause, attempt in refused.items():

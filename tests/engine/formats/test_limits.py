@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import io
 import struct
@@ -6,6 +7,7 @@ import zipfile
 import zlib
 
 import h5py
+import imagecodecs
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -57,8 +59,10 @@ def png(side):
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))
 
 
-def tiff(path):
-    tifffile.imwrite(path, iter([bomb()]), shape=(16, 16), dtype="u1", compression="zlib", rowsperstrip=16)
+def workbook(megabytes):
+    with zipfile.ZipFile(held := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
+        file.writestr("xl/worksheets/sheet1.xml", bytes(megabytes * 10**6))
+    return held.getvalue()
 
 
 def hdf5(path):
@@ -95,7 +99,6 @@ FILES = {
     "claims.npz": lambda path: npz((1500,) * 3, 0),
     "expands.npz": lambda path: npz((4, 4), 20),
     "claims.png": lambda path: png(16_000),
-    "expands.tif": tiff,
     "claims.h5": hdf5,
     "expands.dcm": dicom,
 }
@@ -112,6 +115,26 @@ def test_a_file_that_lies_about_its_size_is_refused_in_little_memory(name, tmp_p
         assert tracemalloc.get_traced_memory()[1] < 6e8
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("compression", ["zlib", "lzma", "zstd"])
+def test_a_tiff_strip_that_expands_past_its_size_takes_little_memory(tmp_path, compression):
+    strip = bomb() if compression == "zlib" else getattr(imagecodecs, f"{compression}_encode")(bytes(10**8), level=1)
+    options = {"shape": (16, 16), "dtype": "u1", "compression": compression, "rowsperstrip": 16}
+    tifffile.imwrite(tmp_path / "a.tif", iter([strip]), **options)
+    tracemalloc.start()
+    try:
+        with contextlib.suppress(InputError):
+            engine.read_image(tmp_path / "a.tif")
+        assert tracemalloc.get_traced_memory()[1] < 3e7
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_workbook_that_expands_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "a.xlsx").write_bytes(workbook(201))
+    with pytest.raises(InputError, match="expands past"):
+        engine.roc(tmp_path / "a.xlsx", "y", "s")
 
 
 @pytest.mark.parametrize("ending", [".mha", ".mhd", ".nrrd", ".nhdr", ".nii.gz", ".tif"])
