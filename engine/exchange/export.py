@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from deepvct.engine.formats.notes import technique_note
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.formats.volumes import OUR_WORLD, World, write_volume
 from deepvct.engine.imaging.detector import Projections
+from deepvct.engine.imaging.geometry import Views
 from deepvct.engine.kernels.device import Device, choose_device
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.tasks.catalogue import study_of
@@ -188,7 +189,8 @@ def _items(
 
 def _simulated(folder: Path) -> _Item:
     stack, path = read_stack(folder), folder / "reconstruction.nii.gz"
-    assert stack.geometry is not None and stack.flat is not None
+    if stack.geometry is None or stack.flat is None:
+        raise InputError(f"{folder} lacks projections/flat.nii. Restore it, or simulate the scan again.")
     key, world, layers = content_hash(folder / "projections"), stack.geometry.world, {}
     if path.is_file():
         layers["image"] = Volume(read_image(path).planes, stack.geometry.reconstruction.grid(stack.geometry.box))
@@ -226,24 +228,37 @@ def _write_dicom(item: _Item, paths: Mapping[str, Path], projections: Path) -> N
         raise InputError("Our DICOM files are of mammography and tomosynthesis. Export a CT scan as nifti or tiff.")
     if item.scan:
         made, geometry, exposure = item.scan
-        system, sources = geometry.system, made.views.source
-        pivot_mm = getattr(system.path, "pivot_mm", 0.0)
+        system, (passed, views) = geometry.system, _centred(made)
         technique = dicom_out.Technique(
             **{name: exposure[name] for name in ("kvp", "mas", "hvl_mm_al", "air_kerma_mgy", "mgd_mgy")},
             **system.tube.model_dump(include={"anode", "filter", "filter_mm"}),
             thickness_mm=geometry.box.size_mm[0],
             support_height_mm=system.support_height_mm,
-            source_height_mm=float(sources[:, 0].max()),
-            pivot_mm=pivot_mm,
-            pixel_mm=made.views.pixel_mm,
-            angles_deg=np.degrees(np.arctan2(sources[:, 1], sources[:, 0] - pivot_mm)),
+            pivot_mm=getattr(system.path, "pivot_mm", 0.0),
+            pixel_mm=views.pixel_mm,
+            sources_mm=views.source,
+            tilts_deg=np.degrees(np.arctan2(-views.row_step[:, 0], views.row_step[:, 1])),
         )
-        passed = [counts / np.maximum(flat, 1e-30) for counts, flat in zip(made.counts, made.flat, strict=True)]
-        dicom_out.write_projections(projections, passed, study, technique, item.world, geometry.plain())
+        own = replace(geometry, views=views).plain(rows_reversed=True)
+        dicom_out.write_projections(projections, passed, study, technique, own)
     if "image" in item.layers:
-        planes = dicom_out.write_planes(paths["image"], item.layers["image"], study, item.world, item.note)
+        count = len(item.scan[0].views) if item.scan else 0
+        planes = dicom_out.write_planes(paths["image"], item.layers["image"], study, item.world, item.note, count)
     for layer in item.layers.keys() & {"truth", "breast"}:
         dicom_out.write_segmentation(paths[layer], item.layers[layer].data, planes, study, layer == "breast")
+
+
+def _centred(made: Projections) -> tuple[list[np.ndarray], Views]:
+    """Each view over its flat field, with air added until it is centred on the chest wall, as any reader assumes."""
+    views, (rows, columns) = made.views, made.views.shape
+    above, inner = (
+        float(-views.corner[0] @ step[0]) / views.pixel_mm**2 for step in (views.row_step, views.column_step)
+    )
+    lead, beside = round(rows - 2 * above), max(round(-inner), 0)
+    padding = ((max(lead, 0), max(-lead, 0)), (beside, 0))
+    passed = (counts / np.maximum(flat, 1e-30) for counts, flat in zip(made.counts, made.flat, strict=True))
+    whole = views.cropped((-max(lead, 0), -beside), (rows + abs(lead), columns + beside))
+    return [np.pad(image, padding, constant_values=1) for image in passed], whole
 
 
 def _describe_dataset(folder: Path, rows: Any) -> None:

@@ -1,15 +1,14 @@
 """Projections as files: those that `simulate` writes, and a lab's own."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deepvct.engine.errors import InputError
+from deepvct.engine.exchange.projection_headers import Hanging, Headers, read_headers
 from deepvct.engine.formats import dicom_frames as dicom
-from deepvct.engine.formats.dicom import technique
 from deepvct.engine.formats.files import read_json, write_json
 from deepvct.engine.formats.images import files_of, read_image
 from deepvct.engine.formats.notes import technique_note
@@ -21,7 +20,8 @@ from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import parse
 from deepvct.engine.volume import Grid, Volume
 
-FORMAT = 1
+FORMAT = 2
+"""In format 2 the rows may be stored in reverse, as they are in DICOM."""
 _VECTORS = ("source", "corner", "row_step", "column_step")
 
 
@@ -44,9 +44,9 @@ class Geometry:
             technique_of(self.system, self.kvp, self.box.size_mm[0], method or self.reconstruction.method)
         )
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self, rows_reversed: bool = False) -> dict[str, Any]:
         return {
-            "format": FORMAT,
+            **({"format": FORMAT, "rows_reversed": True} if rows_reversed else {"format": 1}),
             "system": self.system.model_dump(mode="json"),
             "views": {f"{name}_zyx_mm": getattr(self.views, name).tolist() for name in _VECTORS},
             "object": {"low_zyx_mm": self.box.low_mm.tolist(), "size_zyx_mm": self.box.size_mm.tolist()},
@@ -61,7 +61,7 @@ class Geometry:
         try:
             if data["format"] > FORMAT:
                 raise InputError(
-                    f"{source} has format {data['format']}, but this version reads up to 1. Update DeepVCT."
+                    f"{source} has format {data['format']}, but this version reads up to {FORMAT}. Update DeepVCT."
                 )
             first, *others = (np.array(data["views"][f"{name}_zyx_mm"], float).reshape(-1, 3) for name in _VECTORS)
             views = Views(first, others[0], others[1], others[2], (shape[1], shape[2]))
@@ -84,8 +84,9 @@ class Stack:
     pixel_mm: float | None
     geometry: Geometry | None = None
     flat: np.ndarray | None = None
-    angles_deg: np.ndarray | None = None
-    facts: Mapping[str, float | None] | None = None
+    headers: Headers = field(default_factory=Headers)
+    is_linear: bool = False
+    """Whether the files say that their values follow the x-ray intensity."""
     remarks: tuple[str, ...] = ()
 
 
@@ -101,9 +102,10 @@ def write_projections(folder: Path, projections: Projections, geometry: Geometry
 def read_stack(path: Path) -> Stack:
     path = path / "projections" if (path / "projections").is_dir() else path
     if (path / "geometry.json").is_file():
-        counts, flat = (read_image(path / f"{name}.nii").planes for name in ("counts", "flat"))
+        counts = read_image(path / "counts.nii").planes
+        flat = read_image(path / "flat.nii").planes if (path / "flat.nii").exists() else None
         geometry = Geometry.from_plain(read_json(path / "geometry.json"), counts.shape, path)
-        return Stack(counts, geometry.views.pixel_mm, geometry, flat)
+        return Stack(counts, geometry.views.pixel_mm, geometry, flat, Headers(hanging=Hanging()), True)
     if series := [each for each in files_of(path) if dicom.is_dicom(each)]:
         with dicom.reading(path):
             return _from_dicom(series, path)
@@ -132,6 +134,8 @@ def _from_dicom(paths: list[Path], source: Path) -> Stack:
     from deepvct.engine.formats.dicom_out import AIR_VALUE
 
     frames, remarks = dicom.read_frames(paths, source)
+    if len({frame.view for frame in frames}) > 1:
+        raise InputError(f"{source} holds the projections of several views or sides. Put each in a folder of its own.")
     first = frames[0]
     is_raw = (
         first.get("PixelIntensityRelationship") in ("LIN", None) and first.get("PixelIntensityRelationshipSign") != -1
@@ -143,18 +147,23 @@ def _from_dicom(paths: list[Path], source: Path) -> Stack:
         )
     values = dicom.read_values(frames, invert=False)[0]
     if own := first.own_geometry:
-        geometry = Geometry.from_plain(own, values.shape, source)
-        flat = np.broadcast_to(np.float32(AIR_VALUE), values.shape)
-        return Stack(values, geometry.views.pixel_mm, geometry, flat, remarks=tuple(remarks))
-    angles = np.array([frame.number("PositionerPrimaryAngle") for frame in frames], float)
+        geometry, flat = Geometry.from_plain(own, values.shape, source), np.float32(AIR_VALUE)
+        headers = Headers(hanging=Hanging(reverses_rows=bool(own.get("rows_reversed"))))
+        return Stack(
+            values,
+            geometry.views.pixel_mm,
+            geometry,
+            np.broadcast_to(flat, values.shape),
+            headers,
+            True,
+            tuple(remarks),
+        )
     spacing = next(
         (each for name in ("ImagerPixelSpacing", "PixelSpacing") if (each := first.numbers(name, 2)) is not None),
         [None],
     )
-    facts = technique(first)
-    return Stack(
-        values, _square(spacing, source), None, None, angles if np.ptp(angles) > 0 else None, facts, tuple(remarks)
-    )
+    is_linear = first.get("PixelIntensityRelationship") == "LIN"
+    return Stack(values, _square(spacing, source), None, None, read_headers(frames), is_linear, tuple(remarks))
 
 
 def _square(spacing: Any, source: Path) -> float | None:

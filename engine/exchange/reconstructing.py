@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from deepvct.engine.errors import InputError, suggest
-from deepvct.engine.exchange.projections import Geometry, Stack, read_flat, read_stack
+from deepvct.engine.exchange.projection_geometry import Locator
+from deepvct.engine.exchange.projection_headers import Hanging, Headers
+from deepvct.engine.exchange.projections import Stack, read_flat, read_stack
 from deepvct.engine.formats.files import require_new
-from deepvct.engine.formats.volumes import OUR_WORLD, check_ending, shape_text, write_volume
+from deepvct.engine.formats.volumes import check_ending, write_volume
 from deepvct.engine.imaging.detector import Projections
-from deepvct.engine.imaging.geometry import source_positions, system_views, views_of
 from deepvct.engine.imaging.spec import System, load_system
 from deepvct.engine.kernels.device import choose_device
-from deepvct.engine.phantoms.phantom import seated_grid
 from deepvct.engine.reconstruction.methods import reconstruct_regions
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import parse
@@ -24,8 +25,8 @@ from deepvct.engine.trial.spec import Arm
 
 VALUES = ("auto", "counts", "line-integrals")
 GEOMETRIES = ("headers", "system")
-_LARGEST_INTEGRAL = 30
-_SAME_ANGLE_DEG = 0.1
+FOCUS = ("check", "choose", "ignore")
+_LARGEST_INTEGRAL, _USUAL_INTEGRAL = 30, 4.0
 
 
 def reconstruct_files(
@@ -39,6 +40,7 @@ def reconstruct_files(
     geometry: str = "headers",
     spacing_mm: float | None = None,
     device: str = "auto",
+    focus: str = "check",
 ) -> dict[str, Any]:
     """Reconstruct a folder or a stack of views, and write the volume. Returns its size, and ``remarks``.
 
@@ -54,9 +56,12 @@ def reconstruct_files(
         ``"counts"``, ``"line-integrals"``, or ``"auto"`` to tell them by their size.
     spacing_mm
         The side of a pixel, in place of the files' own.
+    focus
+        What to do where the images are not in focus with the stated geometry: ``"check"`` refuses them, ``"choose"``
+        takes the reading that is in focus, and ``"ignore"`` does not look.
     """
     out, chosen = Path(out), choose_device(device)
-    for name, given, known in (("values", values, VALUES), ("geometry", geometry, GEOMETRIES)):
+    for name, given, known in (("values", values, VALUES), ("geometry", geometry, GEOMETRIES), ("focus", focus, FOCUS)):
         if given not in known:
             raise InputError(f"'{given}' is no choice of {name}. {suggest(given, known)}")
     if any(each is not None and not 0 < each <= 500 for each in (thickness_mm, spacing_mm)):
@@ -66,7 +71,7 @@ def reconstruct_files(
     scanner = system if system is None or isinstance(system, System) else load_system(system)
     stack = read_stack(Path(projections))
     remarks = list(stack.remarks)
-    counts, air = _counts(stack, flat, values, remarks)
+    counts, air, scale = _counts(stack, flat, values, remarks)
     if (layout := stack.geometry) and geometry == "headers":
         differs = scanner and scanner.model_dump(exclude={"name"}) != layout.system.model_dump(exclude={"name"})
         remarks += [
@@ -74,56 +79,78 @@ def reconstruct_files(
         ] * bool(differs)
         if thickness_mm or spacing_mm:
             raise InputError("The files record their exact geometry. To change it, add --geometry system.")
+        hanging = stack.headers.hanging or Hanging()
+        made = Projections(hanging.apply(counts), hanging.apply(air), layout.views, layout.has_scatter)
     elif scanner and scanner.is_ct:
         raise InputError(
             "CT projections are reconstructed only with the geometry that simulate writes. Give its folder."
         )
     else:
-        pixel_mm = spacing_mm or stack.pixel_mm
-        layout = _geometry(stack, _system(stack, scanner, geometry, pixel_mm, remarks), thickness_mm)
-        lost = np.nan_to_num(counts[layout.views.central] / np.maximum(air[layout.views.central], 1e-30), nan=1) < 0.5
-        if lost[:, -1].mean() > lost[:, 0].mean() + 0.2:
-            counts, air = counts[..., ::-1], air[..., ::-1]
-            remarks.append(
-                "The breast touches the last column, so the views were mirrored to put the chest wall first."
-            )
+        headers = stack.headers
+        if geometry == "system":
+            known_mm = layout.box.size_mm[0] if layout else headers.thickness_mm
+            headers = Headers(hanging=headers.hanging, world=headers.world, thickness_mm=known_mm)
+        locator = Locator(headers, scanner, spacing_mm or stack.pixel_mm, focus)
+        made, layout = locator.locate(counts, air, thickness_mm)
+        remarks += locator.remarks
     spec = parse(Reconstruction, layout.reconstruction.model_dump() | dict(settings or {}), under="reconstruction")
     asked = [f"reconstruction.{key}" for key in settings or {}]
     check_scan_settings(Arm(system=layout.system, reconstruction=spec), asked)
     require_room(scan_bytes(layout.box, layout.views, spec.grid(layout.box), spec), 0, out)
-    made, kvp = Projections(counts, air, layout.views, layout.has_scatter), layout.kvp or 0
+    kvp = layout.kvp or 0
     (volume,) = reconstruct_regions(made, layout.box, layout.system, kvp, spec, [spec.grid(layout.box)], chosen)
+    if scale != 1:
+        volume.data[...] *= scale
     write_volume(out, volume, layout.world, layout.note(spec.method))
     about = {"file": str(out), "shape": list(volume.grid.shape), "spacing_mm": list(volume.grid.spacing_mm)}
     return about | {"views": len(counts), "method": spec.method, "device": chosen.name, "remarks": remarks}
 
 
-def _counts(stack: Stack, flat: Any, values: str, remarks: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The counts and their flat field."""
+def _counts(stack: Stack, flat: Any, values: str, remarks: list[str]) -> tuple[np.ndarray, np.ndarray, float]:
+    """The counts, their flat field, and the factor by which their line integrals fall short of the files'."""
     given = stack.values
     air = stack.flat if flat is None else read_flat(flat, given.shape)
-    if values == "auto" and air is None:
-        top = np.nanpercentile(given[:, ::4, ::4], 99.9)
-        values = "line-integrals" if given.dtype.kind == "f" and top < _LARGEST_INTEGRAL else "counts"
-        if values == "line-integrals" and top < 1.5:
-            raise InputError(
-                "The projections' values are under 1.5, so they may be line integrals or shares that passed. "
-                "Say which: --values line-integrals, or --values counts --flat 1."
-            )
+    if values == "auto" and air is None and not stack.is_linear:
+        values = _kind_of_values(given)
         remarks.append(
             f"The values were taken as {values.replace('-', ' ')}, by their size. --values can say otherwise."
         )
     if values == "line-integrals":
         if flat is not None:
             raise InputError("Line integrals need no flat field. Leave out one or the other.")
-        return np.exp(-given.astype(np.float32)), np.broadcast_to(np.float32(1), given.shape)
+        top = float(np.nanmax(given))
+        scale = top / _USUAL_INTEGRAL if top > _LARGEST_INTEGRAL or (given.dtype.kind != "f" and top) else 1.0
+        remarks += ["The line integrals are on a scale of their own, which the volume keeps."] * (scale != 1)
+        return np.exp(given.astype(np.float32) / np.float32(-scale)), np.broadcast_to(np.float32(1), given.shape), scale
     if air is None:
         levels = np.array([_air_level(view) for view in given], np.float32)
         air = np.broadcast_to(levels[:, None, None], given.shape)
         remarks.append(
             f"There is no flat field, so each view's air, about {np.median(levels):.5g}, stands in. See --flat."
         )
-    return given, air
+    return given, air, 1.0
+
+
+def _kind_of_values(views: np.ndarray) -> str:
+    """Counts are large, and darker in the object. Line integrals are small, and brighter in it."""
+    top, is_brighter = np.nanpercentile(views[:, ::4, ::4], 99.9), _object_is_brighter(views[len(views) // 2])
+    is_small = views.dtype.kind == "f" and top < _LARGEST_INTEGRAL
+    if is_small and top < 1.5:
+        raise InputError(
+            "The projections' values are under 1.5, so they may be line integrals or shares that passed. "
+            "Say which: --values line-integrals, or --values counts --flat 1."
+        )
+    if is_brighter and not is_small:
+        raise InputError(
+            "The projections are brighter in the object than in the air, so they may be line integrals on a scale of "
+            "their own. Say which: --values line-integrals, or --values counts."
+        )
+    if is_small and _object_is_brighter(np.nanmax(views[len(views) // 2]) * 1.001 - views[len(views) // 2]):
+        raise InputError(
+            "The projections' values are as small as line integrals, but darker in the object, as counts are. "
+            "Say which: --values line-integrals, or --values counts."
+        )
+    return "line-integrals" if is_small else "counts"
 
 
 def _air_level(view: np.ndarray) -> float:
@@ -131,64 +158,15 @@ def _air_level(view: np.ndarray) -> float:
     return float(np.median(values[values >= 0.8 * np.percentile(values, 98)]))
 
 
-def _system(stack: Stack, given: System | None, trusted: str, pixel_mm: float | None, remarks: list[str]) -> System:
-    """The scanner, with a detector that is just the images."""
-    (count, rows, columns), angles = stack.values.shape, stack.angles_deg if trusted == "headers" else None
-    facts = stack.facts if stack.facts and trusted == "headers" else {}
-    height, to_support = facts.get("source_to_detector_mm"), facts.get("source_to_support_mm")
-    if given is None and (angles is None or not height or not to_support):
-        raise InputError("The files do not state the views' angles and the source's distances. Name the --system.")
-    base = given or System()
-    data, sources, detector = base.model_dump(mode="json"), source_positions(base), base.detector
-    if angles is not None:
-        angles = np.radians(angles - (angles.min() + angles.max()) / 2)
-        height, radius = height or base.source_height_mm, facts.get("source_to_pivot_mm")
-        pivot = height - radius if radius else getattr(base.path, "pivot_mm", 0)
-        stated = np.column_stack(
-            [pivot + (height - pivot) * np.cos(angles), (height - pivot) * np.sin(angles), 0 * angles]
-        )
-        support = height - to_support if to_support else base.support_height_mm
-        tolerance = height * np.radians(_SAME_ANGLE_DEG)
-        if not (
-            given
-            and len(sources) == count
-            and np.allclose(stated, sources, atol=tolerance)
-            and abs(support - base.support_height_mm) < 1
-        ):
-            data |= {"path": {"kind": "list", "xyz_mm": stated[:, ::-1].tolist()}, "support_height_mm": support}
-            remarks.append(
-                f"The headers' geometry was used{f', which contradicts {given.name}' if given else ''}: "
-                f"{count} views over "
-                f"{np.degrees(np.ptp(angles)):.3g}°, from {height:g} mm above the detector, about a pivot "
-                f"{'' if radius else 'assumed to be '}{pivot:g} mm above it."
-            )
-    elif len(sources) != count:
-        raise InputError(
-            f"There are {count} views, but '{base.name}' has {len(sources)}. Check the files and the system."
-        )
-    if pixel_mm is None:
-        binning = round(detector.rows / rows)
-        if given is None or not binning or (detector.rows // binning, detector.columns // binning) != (rows, columns):
-            raise InputError(
-                f"The views have {shape_text((rows, columns))} pixels of no stated size, and are not the system's "
-                f"whole detector of {detector.rows} x {detector.columns}. Give the size with --spacing-mm."
-            )
-        pixel_mm = detector.pitch_mm * binning
-    elif given and not np.isclose(pixel_mm, detector.pixel_mm, rtol=0.005):
-        remarks.append(f"The pixels were taken as {pixel_mm:g} mm, though the system's are {detector.pixel_mm:g} mm.")
-    if not given or abs(rows * pixel_mm - detector.rows * detector.pitch_mm) > 2 * pixel_mm:
-        remarks.append("The views were taken to be centred on the source's path, and to begin at the chest wall.")
-    data["detector"] |= {"rows": rows, "columns": columns, "pitch_mm": pixel_mm, "binning": 1}
-    return parse(System, data, "The projections' geometry")
-
-
-def _geometry(stack: Stack, system: System, thickness_mm: float | None) -> Geometry:
-    """What is reconstructed is what the middle view sees at the support."""
-    known = stack.geometry.box.size_mm[0] if stack.geometry else (stack.facts or {}).get("thickness_mm")
-    if not (thickness_mm := thickness_mm or known):
-        raise InputError("The files do not state the breast's thickness. Give it with --thickness-mm.")
-    views = system_views(system)
-    shrink = 1 - system.support_height_mm / views.source[views.central, 0]
-    box = seated_grid((1, 1, 1), (thickness_mm, *(np.array(views.shape) * views.pixel_mm * shrink)))
-    views_of(box, system)
-    return Geometry(system, views, box, OUR_WORLD, Reconstruction(pixel_mm=views.pixel_mm))
+def _object_is_brighter(view: np.ndarray) -> bool:
+    """Than the air, which lines most of the border. A collimator's blank frame is left out."""
+    view = np.nan_to_num(view[:: 1 + len(view) // 512, :: 1 + view.shape[1] // 512].astype(np.float32))
+    view = ndimage.median_filter(view, 3)
+    if not view.any():
+        return False
+    whole, view = view.size, view[np.ix_(view.any(axis=1), view.any(axis=0))]
+    if view.size < whole / 3 or np.mean(view == 0) > 0.05:
+        return bool(view.max() > 0)
+    inset = min(2, (min(view.shape) - 1) // 2)
+    air = np.median(np.concatenate([view[inset], view[-1 - inset], view[:, inset], view[:, -1 - inset]]))
+    return bool(view.max() - air > 3 * (air - view.min()) and view.max() > 1.3 * air)

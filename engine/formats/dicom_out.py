@@ -16,7 +16,7 @@ from pydicom.valuerep import format_number_as_ds
 from deepvct import __version__
 from deepvct.engine.formats.dicom_frames import PRIVATE_CREATOR, PRIVATE_ELEMENT, PRIVATE_GROUP
 from deepvct.engine.formats.files import replacing
-from deepvct.engine.formats.volumes import World, toward
+from deepvct.engine.formats.volumes import World, patient_world, toward, tube_angle_deg
 from deepvct.engine.volume import Volume
 
 AIR_VALUE = 40_000
@@ -63,33 +63,35 @@ class Technique:
     filter: str
     filter_mm: float
     support_height_mm: float
-    source_height_mm: float
     pivot_mm: float
     pixel_mm: float
-    angles_deg: Sequence[float]
+    sources_mm: np.ndarray
+    """(views, 3) in our frame, from the middle of the detector's chest-wall edge."""
+    tilts_deg: np.ndarray
+    """How far the detector has turned toward the source in each view."""
 
 
 def write_projections(
-    folder: Path, passed: Sequence[np.ndarray], study: Study, technique: Technique, world: World, own: Mapping[str, Any]
+    folder: Path, passed: Sequence[np.ndarray], study: Study, technique: Technique, own: Mapping[str, Any]
 ) -> None:
-    """``passed`` is each view over its flat field. ``own`` is the exact geometry, which no standard field holds."""
-    t, count = technique, len(technique.angles_deg)
-    for number, (image, angle) in enumerate(zip(passed, t.angles_deg, strict=True), 1):
+    """``passed`` is each view over its flat field. It is hung as a left breast usually is, which reverses its rows.
+
+    ``own`` holds what no standard field does, such as the settings of the reconstruction.
+    """
+    t, count, world = technique, len(passed), patient_world(study.view)
+    for number, (image, source, tilt_deg) in enumerate(zip(passed, t.sources_mm, t.tilts_deg, strict=True), 1):
         file = _image(study, uid.DigitalMammographyXRayImageStorageForProcessing, 1, number, "projections")
         file.update(
             _item(
                 ImageType=["DERIVED", "PRIMARY", ""],
                 PresentationIntentType="FOR PROCESSING",
-                PatientOrientation=[toward(world.axes[:, k]).translate(str.maketrans("SI", "HF")) for k in (2, 1)],
+                PatientOrientation=["A", toward(-world.axes[:, 1]).replace("I", "F")],
                 ImageLaterality="L",
                 OrganExposed="BREAST",
                 AnatomicRegionSequence=[_code("76752008", "Breast")],
                 PositionerType="MAMMOGRAPHIC",
-                PositionerPrimaryAngle=_decimal(angle),
-                PositionerPrimaryAngleDirection="CW",
-                DistanceSourceToDetector=_decimal(t.source_height_mm),
-                DistanceSourceToPatient=_decimal(t.source_height_mm - t.support_height_mm),
-                DistanceSourceToIsocenter=t.source_height_mm - t.pivot_mm,
+                ViewPosition=study.view,
+                **_position(source, tilt_deg, technique, tube_angle_deg(study.view)),
                 BodyPartThickness=_decimal(t.thickness_mm),
                 KVP=_decimal(t.kvp),
                 Exposure=max(1, round(t.mas / count)),
@@ -112,13 +114,31 @@ def write_projections(
             )
         )
         file.private_block(PRIVATE_GROUP, PRIVATE_CREATOR, create=True).add_new(PRIVATE_ELEMENT, "UT", json.dumps(own))
-        pixels = np.rint(np.clip(AIR_VALUE * image, 1, 65535)).astype(np.uint16)
+        pixels = np.rint(np.clip(AIR_VALUE * image[::-1], 1, 65535)).astype(np.uint16)
         file.set_pixel_data(pixels, "MONOCHROME1", 16, generate_instance_uid=False)
         _save(file, folder / f"view-{number:03}.dcm")
 
 
-def write_planes(path: Path, volume: Volume, study: Study, world: World, note: str = "") -> Dataset:
-    """In 16 bits, with a Real World Value Mapping back to the values. Returns the file, for its segmentations."""
+def _position(source: np.ndarray, tilt_deg: float, technique: Technique, tube_deg: float) -> dict[str, Any]:
+    """One view's angles and distances (PS3.3, C.8.11.7). Our +y is counterclockwise as the patient sees it."""
+    up, along, forward = source - (technique.pivot_mm, 0, 0)
+    radius_mm, distance_mm = float(np.linalg.norm((up, along, forward))), float(np.linalg.norm(source))
+    return {
+        "PositionerPrimaryAngle": _decimal(np.degrees(np.arctan2(along, up)) - tube_deg),
+        "PositionerPrimaryAngleDirection": "CC",
+        "PositionerSecondaryAngle": _decimal(-np.degrees(np.arcsin(forward / radius_mm))),
+        "DetectorSecondaryAngle": _decimal(np.degrees(np.arctan2(along, source[0])) - tilt_deg),
+        "DistanceSourceToDetector": _decimal(distance_mm),
+        "DistanceSourceToPatient": _decimal(distance_mm * (1 - technique.support_height_mm / source[0])),
+        "DistanceSourceToIsocenter": radius_mm,
+    }
+
+
+def write_planes(path: Path, volume: Volume, study: Study, world: World, note: str = "", views: int = 0) -> Dataset:
+    """In 16 bits, with a Real World Value Mapping back to the values. Returns the file, for its segmentations.
+
+    It names as its source the study's projections, of which there are ``views``.
+    """
     grid, low = volume.grid, float(volume.data.min())
     slope = (float(volume.data.max()) - low) / 65535 or 1.0
     kind = ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "NONE"]
@@ -133,6 +153,8 @@ def write_planes(path: Path, volume: Volume, study: Study, world: World, note: s
     ]
     pixels = np.rint((volume.data - low) / slope).astype(np.uint16)
     shown = np.percentile(pixels[len(pixels) // 2], [30, 99.5])
+    derivation = ("113072", "Multiplanar reformatting") if views else ("113085", "Spatial resampling")
+    purpose = _code("121322", "Source image for image processing operation", "DCM")
     shared = {
         "PixelMeasuresSequence": _item(
             PixelSpacing=[_decimal(step) for step in grid.spacing_mm[1:]],
@@ -144,10 +166,17 @@ def write_planes(path: Path, volume: Volume, study: Study, world: World, note: s
         "PixelValueTransformationSequence": _item(RescaleIntercept=0, RescaleSlope=1, RescaleType="US"),
         "FrameVOILUTSequence": _item(WindowCenter=round(shown.mean()), WindowWidth=round(np.ptp(shown)) + 1),
         "RealWorldValueMappingSequence": mapping,
+        "DerivationImageSequence": _item(
+            DerivationCodeSequence=[_code(*derivation, "DCM")],
+            SourceImageSequence=[_reference(study, k, PurposeOfReferenceCodeSequence=[purpose]) for k in range(views)],
+        ),
     }
     places = (world.from_point(np.array([z, *grid.origin_mm[1:]])).origin for z in grid.centres_mm(0))
     file = _image(study, uid.BreastTomosynthesisImageStorage, 2, 1, "planes")
     file.update(_item(ImageType=kind, ContentQualification="RESEARCH", PresentationLUTShape="IDENTITY", **nature))
+    if views:
+        sources = [_reference(study, k) for k in range(views)]
+        file.ReferencedSeriesSequence = [_item(SeriesInstanceUID=study.uid(1), ReferencedInstanceSequence=sources)]
     file.SharedFunctionalGroupsSequence = [_item(**{name: [group] for name, group in shared.items()})]
     file.PerFrameFunctionalGroupsSequence = [
         _item(
@@ -233,6 +262,11 @@ def _image(study: Study, kind: uid.UID, series: int, number: int, what: str) -> 
     file.file_meta = FileMetaDataset()
     file.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     return file
+
+
+def _reference(study: Study, view: int, **more: Any) -> Dataset:
+    kind = uid.DigitalMammographyXRayImageStorageForProcessing
+    return _item(ReferencedSOPClassUID=kind, ReferencedSOPInstanceUID=study.uid(1, view + 1), **more)
 
 
 def _origin(study: Study) -> str:

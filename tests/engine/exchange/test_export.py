@@ -19,6 +19,12 @@ from trials import BASELINE, deepvct, tiny
 
 NNUNET = ["nnunetv2==2.6.2", "batchgenerators==0.25.1", "nibabel==5.3.2", "acvl-utils==0.2.6"]
 NNUNET += ["blosc2==4.18.0", "msgpack==1.2.4", "ndindex==1.10.1", "numexpr==2.14.2", "py-cpuinfo==9.0.0"]
+PATHS = {
+    "arc": {},
+    "tee": {"path": {"kind": "t"}},
+    "pivot": {"path": {"kind": "arc", "views": 9, "sweep_deg": 40, "pivot_mm": 45}},
+    "lopsided": {"path": {"kind": "list", "xyz_mm": [(0, y, 690) for y in range(-40, 200, 40)]}},
+}
 
 
 def dicom_errors(folder):
@@ -39,8 +45,8 @@ def simulated(tmp_path_factory):
     image.SetDirection((0.96, 0.28, 0, -0.28, 0.96, 0, 0, 0, 1))
     sitk.WriteImage(image, folder / "block.mha")
     (folder / "labels.yaml").write_text("1: adipose\n2: aluminium\n")
-    for name, changes in {"arc": {}, "tee": {"path": {"kind": "t"}}}.items():
-        detector = {"binning": 4, "tilt_deg": 4 * bool(changes)}
+    for name, changes in PATHS.items():
+        detector = {"binning": 4, "tilt_deg": 4 * (name == "tee")}
         system = engine.System(preset="hologic-dimensions", detector=detector, **changes)
         engine.save_system(system, folder / f"{name}.yaml")
         settings = {
@@ -143,6 +149,54 @@ def test_reconstructing_simulates_projections_gives_its_reconstruction(simulated
     assert "and not the system" in found["remarks"][0]
 
 
+def without_private_elements(source, target):
+    target.mkdir()
+    for path in source.iterdir():
+        (view := pydicom.dcmread(path)).remove_private_tags()
+        view.save_as(target / path.name)
+    return target
+
+
+def on_grid_of(path, other):
+    image = sitk.Resample(sitk.ReadImage(path), other, sitk.Transform(), sitk.sitkLinear)
+    return sitk.GetArrayFromImage(image).ravel(), sitk.GetArrayFromImage(other).ravel()
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_exported_projections_reconstruct_by_their_standard_elements_alone(simulated, tmp_path, name):
+    source = without_private_elements(simulated / f"{name}-dicom/projections", tmp_path / "views")
+    found = engine.reconstruct_files(source, tmp_path / "out.nii", "siemens-inspiration", {"plane_spacing_mm": 2})
+    assert "contradicts siemens" in found["remarks"][1]
+    # The block's file has a world of its own. The projections are hung as a left CC.
+    wanted = sitk.ReadImage(simulated / name / "reconstruction.nii.gz")
+    wanted.SetDirection((0, 1, 0, -1, 0, 0, 0, 0, 1))
+    wanted.SetOrigin((-(wanted.GetSize()[1] - 1) * 0.28, -0.28, 1))
+    ours, wanted = on_grid_of(tmp_path / "out.nii", wanted)
+    assert np.corrcoef(ours, wanted)[0, 1] > 0.97
+
+
+def test_a_runs_ml_projections_are_hung_and_angled_as_a_clinics_and_give_its_planes(plain_run, tmp_path):
+    engine.export(plain_run, "dicom", tmp_path / "out", ["test-0000"], resolution="full", device="cpu")
+    source = without_private_elements(tmp_path / "out/projections/test-0000", tmp_path / "views")
+    views = [pydicom.dcmread(path) for path in sorted(source.iterdir())]
+    assert (views[0].PatientOrientation, views[0].PositionerPrimaryAngleDirection) == (["A", "F"], "CC")
+    assert np.mean([float(view.PositionerPrimaryAngle) for view in views]) == pytest.approx(-90)
+    planes = pydicom.dcmread(tmp_path / "out/images/test-0000.dcm")
+    named = planes.SharedFunctionalGroupsSequence[0].DerivationImageSequence[0].SourceImageSequence
+    assert [each.ReferencedSOPInstanceUID for each in named] == [view.SOPInstanceUID for view in views]
+    engine.reconstruct_files(source, tmp_path / "standard.nii", settings={"plane_spacing_mm": 2})
+    engine.reconstruct_files(tmp_path / "out/projections/test-0000", tmp_path / "exact.nii")
+    assert np.corrcoef(*on_grid_of(tmp_path / "standard.nii", sitk.ReadImage(tmp_path / "exact.nii")))[0, 1] > 0.98
+
+
+def test_a_flat_field_that_is_given_stands_in_for_a_simulated_folders_own(simulated, tmp_path):
+    shutil.copytree(simulated / "arc/projections", tmp_path / "views")
+    (tmp_path / "views/flat.nii").rename(tmp_path / "flat.nii")
+    engine.reconstruct_files(tmp_path / "views", tmp_path / "out.nii", flat=tmp_path / "flat.nii", device="cpu")
+    wanted = engine.read_image(simulated / "arc/reconstruction.nii.gz")
+    assert np.array_equal(engine.read_image(tmp_path / "out.nii").data, wanted.data)
+
+
 def beads_in(path):
     """The (z, y, x) of the brightest voxel near each bead, less where it is in the scanner's frame."""
     image = engine.read_image(path)
@@ -153,26 +207,22 @@ def beads_in(path):
         yield weights @ points[near] / weights.sum() - bead
 
 
-@pytest.mark.parametrize("kind", ["headers", "tiffs", "integrals", "mirrored"])
+@pytest.mark.parametrize("kind", ["tiffs", "integrals", "mirrored", "turned", "backward"])
 def test_a_labs_projections_put_beads_where_they_are_and_what_was_assumed_is_said(simulated, tmp_path, kind):
     counts, flat = (engine.read_image(simulated / f"arc/projections/{name}.nii").data for name in ("counts", "flat"))
     (source := tmp_path / "views").mkdir()
     options = {"system": simulated / "arc.yaml", "thickness_mm": 30, "spacing_mm": 0.56}
-    if kind == "headers":
-        for path in (simulated / "arc-dicom/projections").iterdir():
-            (view := pydicom.dcmread(path)).remove_private_tags()
-            view.PositionerPrimaryAngle = round(view.PositionerPrimaryAngle + 45, 3)
-            view.save_as(source / path.name)
-        options = {"system": "siemens-inspiration"}
-    elif kind == "integrals":
+    if kind == "integrals":
         np.save(source := tmp_path / "views.npy", np.asfortranarray(-np.log(counts / flat)))
     else:
-        for number, view in enumerate(counts[..., ::-1] if kind == "mirrored" else counts, 1):
+        stored = {"mirrored": counts[..., ::-1], "turned": counts.mT[:, ::-1], "backward": counts[::-1]}
+        for number, view in enumerate(stored.get(kind, counts), 1):
             tifffile.imwrite(source / f"{number}.tif", view)
     found = engine.reconstruct_files(source, tmp_path / "out.nrrd", **options, device="cpu")
     assert (np.abs(list(beads_in(tmp_path / "out.nrrd"))) < (2, 0.5, 0.5)).all()
     said = {
-        "headers": "contradicts siemens",
+        "turned": "turned",
+        "backward": "sweep reversed",
         "tiffs": "no flat field",
         "integrals": "as line integrals",
         "mirrored": "mirrored",
