@@ -75,12 +75,14 @@ def split(
     cases = cases[cases["error"].isna()]
     means, tests = [], []
     for (arm, model), rows in cases.groupby(["arm", "model"], sort=False):
-        # A patient stays in one group, that of the first case, or the groups would not be independent.
-        labels = groups_of(rows.groupby("group")[by].transform("first"))
+        labels = groups_of(rows[by])
         tables = {name: _values(held, metric, counts) for name, held in rows.groupby(labels, observed=True)}
         means += [(arm, model, name, *mean_estimate(table, bounds)) for name, table in tables.items()]
         # The jackknife's values are no sample, so a pooled figure has intervals but no test by rank.
-        values = {name: defined(table).mean(axis=0) for name, table in tables.items() if metric != POOLED_AUC}
+        # In a test a patient stays in one group, that of the first case, or the groups would not be independent.
+        is_first = labels == labels.groupby(rows["group"]).transform("first")
+        apart = rows[is_first].groupby(labels[is_first], observed=True) if metric != POOLED_AUC else ()
+        values = {name: defined(_values(held, metric, counts)).mean(axis=0) for name, held in apart}
         overall, pairs = significance.kruskal_wallis(list(values.values())), list(combinations(values, 2))
         found = [significance.mann_whitney(values[first], values[second]) for first, second in pairs]
         tests.append((arm, model, "Kruskal-Wallis", "all", overall, overall))

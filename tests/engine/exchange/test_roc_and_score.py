@@ -173,3 +173,14 @@ def test_a_table_of_cases_gives_patients_and_levels_and_may_not_hold_a_case_twic
     assert "line 6" in found["remarks"][0]
     with pytest.raises(engine.InputError, match="line 7: the case 'c0' stands twice"):
         engine.score(tmp_path / "truth", tmp_path / "ours", table=table(tmp_path, text + "c0,p,A,mild"))
+
+
+def test_a_split_by_view_puts_each_of_a_patients_cases_under_its_own_view(tmp_path):
+    rows = ["case,patient,view"]
+    for patient, (view, shift) in ((patient, each) for patient in "pqr" for each in (("CC", 0), ("MLO", 4))):
+        save(tmp_path / "truth" / f"{patient}{view}.nii", boxes()[0])
+        save(tmp_path / "ours" / f"{patient}{view}.nii", boxes(shift)[1])
+        rows.append(f"{patient}{view},{patient},{view}")
+    found = engine.score(tmp_path / "truth", tmp_path / "ours", table=table(tmp_path, "\n".join(rows)), by="view")
+    assert [(row["group"], row["value"]) for row in found["groups"]] == [("cc", 1), ("mlo", 0.5)]
+    assert [row["verdict"] for row in found["tests"]] == ["undefined"]
