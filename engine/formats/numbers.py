@@ -1,10 +1,12 @@
 """How the numbers in a table's column are written. That is decided for the whole column, never for one cell."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 _TIDY = str.maketrans("−–", "--", " \u00a0\u2009\u202f'’")
+_PLAIN, _WIDE = re.compile(r"-?\d+(\.\d+)?"), re.compile("[\\uff01-\\uff5e]")
 _SPACED = re.compile(r"[-+−–]?\s*\d{1,3}([\s'’]\d{3})+([.,]\d*)?\s*%?|[-+−–]?\s*[^\s'’]+\s*%?")
 
 
@@ -15,7 +17,10 @@ def _cell(pattern: str) -> re.Pattern[str]:
 _OTHER_MARK = {".": ",", ",": "."}
 _AMBIGUOUS = {mark: re.compile(rf"(?m)^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}%?$") for mark in ".,"}
 _WITH_DECIMAL_MARK = {mark: _cell(rf"\d*[{mark}]\d+|\d+[{mark}]") for mark in ".,"}
-_GROUPED = {mark: _cell(rf"[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+(?:[{mark}]\d*)?") for mark, other in _OTHER_MARK.items()}
+_GROUPED = {
+    mark: re.compile(rf"(?m)^[-+]?[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+(?:[{mark}]\d*)?%?$")
+    for mark, other in _OTHER_MARK.items()
+}
 """By the decimal mark, which is the one that does not group the thousands."""
 _HUNDREDS, _PERCENT = _cell(r"[1-9]\d\d"), re.compile(r"(?m)^[-+]?[\d.,]+%$")
 _NOT_ZERO_OR_PERCENT = _cell(r"[0.,]*[1-9][\d.,]*(?![\d.,]*%)")
@@ -32,7 +37,9 @@ class NumberFormat:
 
     def parse(self, cell: str) -> float:
         """A percentage gives its hundredth. Raises ValueError for what is no number."""
-        text = cell.translate(_TIDY)
+        if self.decimal_mark != "," and not self.is_percent and _PLAIN.fullmatch(cell):
+            return float(cell)
+        text = unicodedata.normalize("NFKC", cell).translate(_TIDY) if _WIDE.search(cell) else cell.translate(_TIDY)
         if "_" in text or (text != cell and not _SPACED.fullmatch(cell)):
             raise ValueError(cell)
         for mark, other in _OTHER_MARK.items():

@@ -26,6 +26,9 @@ PLACEHOLDERS = frozenset(("none", "-", "—", ".", "?"))
 """In a column of numbers these mean that a value is missing. In a column of classes each may be a class."""
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|mittelwert|average|median|sd|std)\s*:?", re.IGNORECASE)
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$|[\s_]+(in )?(percent|pct|%)$", re.IGNORECASE)
+_UNIT_CELL = re.compile(
+    r"[(\[]\D[^()\[\]]*[)\]]|%|percent|[mcµu]m[23²³]?|ml|mgy|kvp?|mas|g/cm[3³]|years", re.IGNORECASE
+)
 _MOST_LISTED = 20
 
 Required = Sequence[str | tuple[str, ...]]
@@ -160,6 +163,10 @@ def _header(sheet: Sheet, choices: Sequence[set[str]]) -> list[str] | None:
 def _table(source: str, sheet: Sheet, headings: list[str]) -> Table:
     names = [plain_name(heading) for heading in headings]
     lines, notes = _body(source, sheet, headings)
+    units, first = [""] * len(names), next(iter(lines), 0)
+    if lines and all(_UNIT_CELL.fullmatch(cell) or cell in ("", "-") for cell in lines[first]):
+        units = lines.pop(first)
+        notes.append(first)
     summaries = _summaries(lines)
     lines = {number: cells for number, cells in lines.items() if number not in summaries}
     columns, faults = dict[str, Sequence[str]](), {}
@@ -168,7 +175,8 @@ def _table(source: str, sheet: Sheet, headings: list[str]) -> Table:
         if name and columns.setdefault(name, cells) != cells:
             faults[name] = f"{source} has two columns named '{name}'. Rename one."
     titles = dict(zip(names, headings, strict=True))
-    formats, doubts = number_formats(columns, titles, sheet.separator), {}
+    with_units = {name: f"{titles[name]} {unit}" for name, unit in zip(names, units, strict=True)}
+    formats, doubts = number_formats(columns, with_units, sheet.separator), {}
     for name, doubt in ((name, each.doubt) for name, each in formats.items() if each.doubt):
         number, cell = next(
             pair
@@ -184,7 +192,9 @@ def _table(source: str, sheet: Sheet, headings: list[str]) -> Table:
     shared = Columns(source, formats, aliases, faults, doubts)
     records = zip(lines, zip(*columns.values(), strict=True), strict=True)
     rows = [Row(number, dict(zip(columns, cells, strict=True)), shared) for number, cells in records]
-    remarks = _left_out(source, notes, "comments or repeated headers") + _left_out(source, summaries, "totals or means")
+    remarks = _left_out(source, notes, "comments, units or repeated headers") + _left_out(
+        source, summaries, "totals or means"
+    )
     return Table(shared, rows, remarks)
 
 
@@ -192,7 +202,8 @@ def _body(source: str, sheet: Sheet, headings: list[str]) -> tuple[dict[int, lis
     """The cells of each line, as many as the headings; and the lines that are comments or repeat the header."""
     lines, notes, width = {}, [], len(headings)
     for number, written in sheet.lines:
-        cells = [_unquoted(cell) for cell in written]
+        joined = "".join(written)
+        cells = list(map(_unquoted if "'" in joined else str.strip, written))
         if not any(cells):
             continue
         if cells == headings or _is_comment(cells):
@@ -202,7 +213,7 @@ def _body(source: str, sheet: Sheet, headings: list[str]) -> tuple[dict[int, lis
             raise InputError(
                 f"{source}, line {number} has more cells than the header. Quote a value that holds the separator."
             )
-        if not sheet.name and any("\n" in cell and _holds_rows(cell, sheet.separator, width) for cell in cells):
+        if not sheet.name and "\n" in joined and any(_holds_rows(cell, sheet.separator, width) for cell in cells):
             raise InputError(f"{source}, line {number}: a quote opens there, and takes in the next rows. Remove it.")
         lines[number] = cells[:width] + [""] * (width - len(cells))
     return lines, notes
