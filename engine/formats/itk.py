@@ -1,5 +1,6 @@
 """MetaImage and NRRD files, 3D Slicer's segmentations among them, through SimpleITK."""
 
+import codecs
 import gzip
 import math
 import re
@@ -26,24 +27,29 @@ DATA_FILE = rb"(?m)^\s*(?:ElementDataFile\s*=|data ?file:)\s*(.*?)\s*$"
 _HEADER_ENDS = {"Meta": rb"ElementDataFile.*\n?", "Nrrd": rb"\r?\n\r?\n|\Z"}
 _IS_PACKED = rb"(?im)^\s*(CompressedData\s*=\s*true|encoding:\s*gz)"
 _UNITS = rb"(?m)^\s*(?:(?:space )?units:|DistanceUnits\s*=)(.*)$"
+_KINDS = {".mha": "Meta", ".mhd": "Meta", ".nrrd": "Nrrd", ".nhdr": "Nrrd"}
 _NAMES = {"Nifti": "Analyze", "Nrrd": "NRRD", "Meta": "MetaImage"}
 
 
 def read_itk(path: Path) -> Image:
     import SimpleITK as sitk
 
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
+    reader, ending = sitk.ImageFileReader(), path.suffix.lower()
     try:
-        if (kind := reader.GetImageIOFromFileName(str(path)).removesuffix("ImageIO")) in ("", "GDCM"):
+        kind = _KINDS.get(ending) or reader.GetImageIOFromFileName(str(path)).removesuffix("ImageIO")
+        if kind in ("", "GDCM"):
             raise InputError(
                 f"{path} is no image of a known format, or its header is damaged. Save it as NIfTI or TIFF."
             )
-        reader.ReadImageInformation()
-        check_shape(path, reader.GetSize()[::-1])
         header = _header(path, kind)
-        _check_packed(path, header, reader)
-        held = _read_meta(path, header, reader) if kind == "Meta" else reader.Execute()
+        data = _data_file(path, header)
+        with tempfile.TemporaryDirectory() as folder:
+            reader.SetImageIO(f"{kind}ImageIO")
+            reader.SetFileName(str(path if data == path else _tidied(header, data, Path(folder) / f"header{ending}")))
+            reader.ReadImageInformation()
+            check_shape(path, reader.GetSize()[::-1])
+            _check_data(path, header, data, _stated_bytes(reader), reader.GetSize())
+            held = reader.Execute()
     except RuntimeError as error:
         cause = re.sub(r"^.*?ERROR: (\w+\(\w+\): )?", "", str(error), flags=re.DOTALL).splitlines()[0]
         raise InputError(
@@ -60,6 +66,10 @@ def read_itk(path: Path) -> Image:
 def _header(path: Path, kind: str) -> bytes:
     with path.open("rb") as stream:
         start = stream.read(_HEADER_BYTES)
+    if path.suffix.lower() in (".mhd", ".nhdr") and not re.search(rb"=\s*LOCAL", start):
+        return b"".join(
+            line.rstrip() + b"\n" for line in start.removeprefix(codecs.BOM_UTF8).splitlines() if line.strip()
+        )
     end = re.search(_HEADER_ENDS[kind], start) if kind in _HEADER_ENDS else None
     return start[: end.end()] if end else b""
 
@@ -116,51 +126,48 @@ def _stated_bytes(reader: Any) -> int:
     return math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * each
 
 
-def _check_packed(path: Path, header: bytes, reader: Any) -> None:
-    """The data follow the header, or lie in the one file that it names. A list of files is left to the reader."""
-    data, start = path, len(header)
-    if (named := re.search(DATA_FILE, header)) and named[1].upper() != b"LOCAL":
-        data, start = path.parent / named[1].decode(errors="replace"), 0
-    elif path.suffix.lower() == ".hdr":
-        data = path.with_suffix(".img")
-    if data.is_file():
-        check_claim(path, _stated_bytes(reader), data.stat().st_size)
-        if re.search(_IS_PACKED, header):
-            check_stream(data, start, _stated_bytes(reader))
-        elif data.suffix == ".img" and not header and data.stat().st_size < _stated_bytes(reader):
-            raise InputError(f"{data} is shorter than {path.name} describes. Copy it again.")
-
-
-def _read_meta(path: Path, header: bytes, reader: Any) -> Any:
-    """MetaImage's own reader takes a data file that is too long without a word, and scrambles the volume.
-
-    VICTRE compresses its data files, and leaves their headers saying that they are plain.
-    """
-    import SimpleITK as sitk
-
+def _data_file(path: Path, header: bytes) -> Path:
+    """The one file that a header names; or else the header's own, as also for a list of files."""
     name = named[1].decode(errors="replace") if (named := re.search(DATA_FILE, header)) else "LOCAL"
     if name.upper().startswith(("LOCAL", "LIST")) or "%" in name:
-        return reader.Execute()
-    data = next((each for each in (path.parent / name, path.parent / f"{name}.gz") if each.is_file()), None)
-    if data is None:
+        return path
+    if (
+        data := next((each for each in (path.parent / name, path.parent / f"{name}.gz") if each.is_file()), None)
+    ) is None:
         raise InputError(
             f"{path} names the data file '{name}', which is missing. Put it, or its .gz, beside the header."
         )
-    if re.search(_IS_PACKED, header) or re.search(rb"(?m)^\s*HeaderSize\s*=\s*-?[1-9]", header):
-        return reader.Execute()
-    wanted, is_gzip = _stated_bytes(reader), data.suffix.lower() == ".gz"
-    if (held := _expanded_bytes(data, wanted) if is_gzip else data.stat().st_size) != wanted:
-        raise InputError(
-            f"{data} holds {'more' if held > wanted else f'{held:,}'} bytes, but {path.name} describes {wanted:,} "
-            f"({' x '.join(map(str, reader.GetSize()))} voxels). Check DimSize, ElementType and the file."
-        )
-    if not is_gzip:
-        return reader.Execute()
-    kept = re.sub(rb"(?m)^\s*(CompressedData\w*|ElementDataFile)\s*=.*\n?", b"", header)
-    with tempfile.TemporaryDirectory() as folder:
-        mended = Path(folder) / "mended.mhd"
-        mended.write_bytes(kept + b"CompressedData = True\nElementDataFile = " + bytes(data.absolute()) + b"\n")
-        return sitk.ReadImage(mended)
+    return data
+
+
+def _is_packed_unsaid(header: bytes, data: Path) -> bool:
+    """VICTRE compresses its data files, and leaves their headers saying that they are plain."""
+    return data.suffix.lower() == ".gz" and not re.search(_IS_PACKED, header) and not header.startswith(b"NRRD")
+
+
+def _tidied(header: bytes, data: Path, target: Path) -> Path:
+    """A copy of a detached header that its reader takes, however an editor saved it."""
+    lines = [line for line in header.splitlines() if not re.match(DATA_FILE, line)]
+    if _is_packed_unsaid(header, data):
+        lines = [*(line for line in lines if b"CompressedData" not in line), b"CompressedData = True"]
+    lines.append((b"data file: " if header.startswith(b"NRRD") else b"ElementDataFile = ") + bytes(data.absolute()))
+    target.write_bytes(b"\n".join([*lines, b""]))
+    return target
+
+
+def _check_data(path: Path, header: bytes, data: Path, wanted: int, sizes: tuple[int, ...]) -> None:
+    """MetaImage's own reader takes a data file that is too long without a word, and scrambles the volume."""
+    data = path.with_suffix(".img") if path.suffix == ".hdr" and path.with_suffix(".img").is_file() else data
+    check_claim(path, wanted, data.stat().st_size)
+    if re.search(_IS_PACKED, header):
+        check_stream(data, len(header) if data == path else 0, wanted)
+    elif data != path and not re.search(rb"(?m)^NRRD|^\s*HeaderSize\s*=\s*-?[1-9]", header):
+        held = _expanded_bytes(data, wanted) if _is_packed_unsaid(header, data) else data.stat().st_size
+        if held < wanted or (held > wanted and header):
+            raise InputError(
+                f"{data} holds {'more' if held > wanted else f'{held:,}'} bytes, but {path.name} describes {wanted:,} "
+                f"({' x '.join(map(str, sizes))} voxels). Check DimSize, ElementType and the file."
+            )
 
 
 def _expanded_bytes(path: Path, most: int) -> int:

@@ -298,3 +298,15 @@ def test_every_public_image_that_has_pixels_opens(shared_data):
     ]
     assert len(paths) > 150
     assert all(engine.read_image(path).data.size for path in paths)
+
+
+@pytest.mark.parametrize("ending", [".mhd", ".nhdr", ".MHD"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r", "  \n \n"])
+def test_a_detached_header_is_read_however_an_editor_saved_it(tmp_path, ending, newline):
+    (image := sitk.GetImageFromArray(VOXELS)).SetSpacing((0.1, 0.2, 0.3))
+    sitk.WriteImage(image, path := tmp_path / f"a{ending.lower()}")
+    path.with_name(f"b{ending}").write_text(
+        newline.join(path.read_text().strip().splitlines()), "utf-8-sig", newline=""
+    )
+    read = engine.read_image(tmp_path / f"b{ending}")
+    assert (read.data.tolist(), read.spacing_mm) == (VOXELS.tolist(), pytest.approx((0.3, 0.2, 0.1)))
