@@ -162,9 +162,21 @@ def _count(truth: Image, prediction: Image, outline: Image | None, threshold: fl
     shape = np.rint((np.maximum(first.grid.high_mm, second.grid.high_mm) - low) / own.spacing_mm).astype(int)
     check_size(f"{prediction.source} with {truth.source}", shape.tolist())
     grid = Grid.from_corner(shape, own.spacing_mm, low)
-    inside = resampled(placed(outline, base), grid) > 0.5 if outline else ...
-    chance, level = resampled(second, grid)[inside].clip(0, 1), metrics.LOG_ODDS[metrics.level_at(threshold)]
+    inside = resampled(placed(outline, base), grid) > 0.5 if outline else None
+    # On one lattice, a volume of the grid's shape is on that grid already.
+    known, given = (each.data if each.grid.shape == grid.shape else resampled(each, grid) for each in (first, second))
+    planes = (np.s_[k] if inside is None else np.s_[k, inside[k]] for k in range(grid.shape[0]))
+    return np.sum([_histogram(known[plane] > 0.5, given[plane], threshold) for plane in planes], axis=0)
+
+
+def _histogram(truth: np.ndarray, probability: np.ndarray, threshold: float) -> np.ndarray:
+    """Most voxels have a probability of 0, and are only counted."""
+    is_marked, level = probability > 0, metrics.level_at(threshold)
+    marked = probability[is_marked].astype(np.float32).clip(0, 1)
     # No rounding to a step of the histogram may carry a voxel across the threshold.
-    log_odds, below = special.logit(chance), metrics.LOG_ODDS[metrics.level_at(threshold) - 1]
-    log_odds = np.where(chance >= np.float32(threshold), np.maximum(log_odds, level), np.minimum(log_odds, below))
-    return metrics.histogram(log_odds, resampled(first, grid)[inside] > 0.5)
+    log_odds, (below, above) = special.logit(marked), metrics.LOG_ODDS[[level - 1, level]].astype(np.float32)
+    log_odds = np.where(marked >= np.float32(threshold), np.maximum(log_odds, above), np.minimum(log_odds, below))
+    counts = metrics.histogram(log_odds, truth[is_marked])
+    positives = np.count_nonzero(truth)
+    counts[:, 0] += np.subtract((truth.size - positives, positives), counts.sum(axis=1))
+    return counts

@@ -40,10 +40,11 @@ class MaskFile:
 
     @functools.cached_property
     def values(self) -> np.ndarray:
-        """Those other than 0, in order."""
+        """Those other than 0, in order. Of a probability, only the least and the greatest."""
         data = self.image.data
         marked = data[data != 0]
-        return marked[:1] if len(marked) and marked.min() == marked.max() else np.unique(marked)
+        ends = np.unique([marked.min(), marked.max()]) if len(marked) else marked
+        return ends if len(ends) < 2 or (ends % 1).any() else np.unique(marked)
 
     @functools.cached_property
     def segments(self) -> tuple[Segment, ...]:
@@ -69,6 +70,12 @@ class MaskFile:
     def chosen(self, label: Label) -> Image:
         """1 in the labels that are asked for, or their probability. It is empty if the file has none of them."""
         parts = [self.image.segment(each) for each in self.find(label)]
+        is_unlabelled = not self.image.segments and self.is_plain and len(self.values) and self.values[0] != 1
+        if not parts and is_unlabelled:
+            raise InputError(
+                f"{self.image.source} is a plain mask or a probability, so it cannot be told whether it marks that "
+                "label. Save all the files of its folder alike."
+            )
         total = np.minimum(sum(parts), 1) if parts else np.zeros(self.image.data.shape, np.uint8)
         return replace(self.image, data=total, segments=(), layers=())
 
@@ -192,14 +199,31 @@ def _cleaned(image: Image) -> Image:
         stored = (image.white - data.astype(np.float32)).astype(data.dtype)
         data = stored if _border_zeros(stored) >= _border_zeros(data) else data
     if data.dtype.kind == "f":
-        filled = np.nan_to_num(data, nan=0, posinf=np.inf, neginf=-np.inf)
-        whole = np.rint(filled)
-        is_whole = np.isfinite(filled).all() and (np.abs(filled - whole) <= _ROUNDING * np.abs(whole)).all()
-        if is_whole and whole.any() and len(np.unique(filled[filled != 0])) <= len(np.unique(whole[whole != 0])):
-            data = whole
+        data = _as_labels(data)
     elif image.format.startswith("JPEG") and ((data > 64) & (data < 192)).sum() < 0.2 * (data >= 192).sum():
         data = np.where(data >= 128, np.uint8(255), np.uint8(0))
     return replace(image, data=data)
+
+
+def _as_labels(data: np.ndarray) -> np.ndarray:
+    """Floats as the whole numbers that they stand for, if each stands for its own. NaN is then 0."""
+
+    def labels_in(values: np.ndarray) -> np.ndarray | None:
+        marked = np.unique(values[np.abs(values) > 0])
+        whole = np.rint(marked)
+        is_whole = np.isfinite(marked).all() and (np.abs(marked - whole) <= _ROUNDING * np.abs(whole)).all()
+        return whole if is_whole and len(np.unique(whole)) == len(marked) else None
+
+    # A sample shows most probabilities for what they are.
+    if (
+        labels_in(data.ravel()[:: 1 + data.size // 10**5]) is None
+        or (labels := labels_in(data)) is None
+        or not len(labels)
+    ):
+        return data
+    whole = np.rint(data)
+    whole[np.isnan(whole)] = 0
+    return whole.astype(np.uint8) if 0 < labels[0] <= labels[-1] <= 255 else whole
 
 
 def _border_zeros(data: np.ndarray) -> int:

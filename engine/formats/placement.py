@@ -122,7 +122,10 @@ def _is_unplaced(grid: Grid, is_parallel: bool, mask: Image, image: Image) -> bo
     if overlap > 0.98 and (grid.shape == frame.shape or mask.planes.shape != frame.shape):
         return False
     if mask.planes.shape == frame.shape:
-        is_shifted = overlap >= _LEAST_OVERLAP and np.allclose(grid.spacing_mm, frame.spacing_mm, rtol=1e-3)
+        assert mask.world is not None and image.world is not None
+        is_shifted = np.allclose(grid.spacing_mm, frame.spacing_mm, rtol=1e-3) and np.allclose(
+            mask.world.axes, image.world.axes
+        )
         return _is_default(mask) or (_is_default(image) and not is_shifted)
     is_unit = set(mask.spacing_mm) == {1} and set(image.spacing_mm) != {1}
     is_within = is_parallel and _overlap(grid, frame, min) >= _LEAST_HELD

@@ -205,6 +205,9 @@ def test_plain_masks_stand_for_a_label_only_where_their_whole_folder_is_plain(tm
         for name in ("plain", "classes")
     ]
     assert dices == [[1, 1], [0, 1]]
+    save(tmp_path / "classes" / "a.nii", 255 * (LABELS == 2).astype("u1"))
+    with pytest.raises(engine.InputError, match="cannot be told"):
+        engine.score(tmp_path / "truth", tmp_path / "classes", label=2)
     with pytest.raises(engine.InputError, match=r"no such label as '3'.*labels 1, 2"):
         engine.score(tmp_path / "truth", tmp_path / "classes", label=3)
 
