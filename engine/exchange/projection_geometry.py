@@ -20,7 +20,7 @@ from deepvct.engine.spec import parse
 _SAME_ANGLE_DEG = 0.1
 _LEAST_AIR_GAP_MM, _USUAL_SUPPORT_MM = 3.0, (15.0, 27.0)
 _SEARCHED_ABOVE_MM, _FOCUS_SLACK_MM = 70.0, 5.0
-_CLEARLY_SHARPER = 2.0
+_CLEARLY_SHARPER, _MAGNIFIED = 2.0, 1.2
 _OVERRULE = "--focus choose takes the reading that is in focus, and --focus ignore goes on as they are."
 
 
@@ -46,6 +46,11 @@ class Locator:
 
     def locate(self, counts: np.ndarray, air: np.ndarray, thickness_mm: float | None) -> tuple[Projections, Geometry]:
         """The images in our frame and in the order of their path, with their geometry."""
+        if self._headers.has_moving_crop and self._focus != "ignore":
+            raise InputError(
+                "The Field of View Origin differs between the views, so each is another part of the detector. "
+                "Pad them to one field. --focus ignore goes on as they are."
+            )
         hanging = self._hanging(counts[len(counts) // 2], air[len(air) // 2])
         counts, air = hanging.apply(counts), hanging.apply(air)
         sources, order = self._sources(len(counts))
@@ -59,6 +64,9 @@ class Locator:
         if self._focus != "ignore" and resolves_depth(views):
             top_mm = max(each.support_mm + each.thickness_mm for each in slabs) + _SEARCHED_ABOVE_MM
             focuses = focus_of_readings(Projections(counts, air, views), top_mm)
+            if not (focuses[False, False].strength or focuses[False, True].strength):
+                # The breast may lie on a magnification table that the headers do not mention.
+                focuses = focus_of_readings(Projections(counts, air, views), max(top_mm, 0.6 * sources[:, 0].max()))
             is_reversed = self._is_reversed(focuses)
             slab = self._slab_in_focus(slabs, focuses[False, is_reversed])
             if is_reversed:
@@ -95,9 +103,9 @@ class Locator:
         if max(first, last) + 0.2 < max(top, bottom) < 0.98 and abs(top - bottom) > 0.2:
             self.remarks.append("The breast touches the first or last row, so the views were turned to put it first.")
             return Hanging(True, False, bool(bottom > top))
-        if last > first + 0.2:
+        if is_mirrored := bool(last > first + 0.2 and (last < 0.98 or first < 0.2)):
             self.remarks.append("The breast touches the last column, so the views were mirrored to put it first.")
-        return Hanging(reverses_columns=bool(last > first + 0.2))
+        return Hanging(reverses_columns=is_mirrored)
 
     def _sources(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """(views, 3) positions, and the order of the views along their path."""
@@ -173,6 +181,12 @@ class Locator:
             return slabs or [_anywhere_usual(thickness_mm)]
         gap = headers.to_detector_mm - headers.to_patient_mm
         as_standard = Slab(max(gap, 0), thickness_mm, "by Distance Source to Patient")
+        if gap < _LEAST_AIR_GAP_MM and headers.magnification >= _MAGNIFIED:
+            height_mm = headers.to_detector_mm * (1 - 1 / headers.magnification)
+            reason = "by the headers' magnification"
+            return [
+                Slab(round(max(height_mm - part * thickness_mm, 0), 1), thickness_mm, reason) for part in (0.5, 0, 1)
+            ]
         if gap < _LEAST_AIR_GAP_MM:
             # GE repeats the detector's distance there.
             return [*(slabs or [_anywhere_usual(thickness_mm)]), as_standard]

@@ -64,6 +64,8 @@ class Headers:
     thickness_mm: float | None = None
     maker: str | None = None
     """The preset of the same maker."""
+    magnification: float = 1.0
+    has_moving_crop: bool = False
 
 
 def read_headers(frames: Sequence[Frame]) -> Headers:
@@ -100,6 +102,8 @@ def read_headers(frames: Sequence[Frame]) -> Headers:
         None if beam is None or beam is angles else float(np.ptp(beam)),
         technique(frames[middle]).get("thickness_mm") or None,
         next((preset for name, preset in _MAKERS.items() if maker.startswith(name)), None),
+        frames[middle].number("EstimatedRadiographicMagnificationFactor") or 1.0,
+        len({str(frame.numbers("FieldOfViewOrigin", 2)) for frame in frames}) > 1,
     )
 
 

@@ -137,13 +137,18 @@ def _from_dicom(paths: list[Path], source: Path) -> Stack:
     if len({frame.view for frame in frames}) > 1:
         raise InputError(f"{source} holds the projections of several views or sides. Put each in a folder of its own.")
     first = frames[0]
-    is_raw = (
-        first.get("PixelIntensityRelationship") in ("LIN", None) and first.get("PixelIntensityRelationshipSign") != -1
-    )
-    if first.get("PresentationIntentType") == "FOR PRESENTATION" or not is_raw or first.get("ImagePositionPatient"):
+    if first.get("PresentationIntentType") == "FOR PRESENTATION" or first.get("ImagePositionPatient"):
         raise InputError(
             f"{source} holds processed or reconstructed images, whose values do not follow the x-ray intensity. "
             "Export the For Processing projections."
+        )
+    if (
+        first.get("PixelIntensityRelationship") not in ("LIN", None)
+        or first.get("PixelIntensityRelationshipSign") == -1
+    ):
+        raise InputError(
+            f"By their Pixel Intensity Relationship, the values in {source} do not rise in proportion to the x-ray "
+            "intensity. Export linear For Processing projections, or save their line integrals as TIFF."
         )
     values = dicom.read_values(frames, invert=False)[0]
     if own := first.own_geometry:

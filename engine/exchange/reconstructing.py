@@ -124,9 +124,15 @@ def _counts(stack: Stack, flat: Any, values: str, remarks: list[str]) -> tuple[n
         return np.exp(given.astype(np.float32) / np.float32(-scale)), np.broadcast_to(np.float32(1), given.shape), scale
     if air is None:
         levels = np.array([_air_level(view) for view in given], np.float32)
+        if _is_saturated(given[len(given) // 2]):
+            raise InputError(
+                f"The air in the projections is saturated, at {levels.max():.0f}, so it cannot stand in for a flat "
+                "field. Give the true counts with --flat; or that number, for values that are all too low."
+            )
         air = np.broadcast_to(levels[:, None, None], given.shape)
         remarks.append(
-            f"There is no flat field, so each view's air, about {np.median(levels):.5g}, stands in. See --flat."
+            f"There is no flat field, so each view's air, about {np.median(levels):.5g}, stands in. "
+            "If no air is in view, the values are only relative. See --flat."
         )
     return given, air, 1.0
 
@@ -151,6 +157,17 @@ def _kind_of_values(views: np.ndarray) -> str:
             "Say which: --values line-integrals, or --values counts."
         )
     return "line-integrals" if is_small else "counts"
+
+
+def _is_saturated(view: np.ndarray) -> bool:
+    """Whether much of a view has exactly its greatest value, though the rest is noisy."""
+    view = view[::4].astype(np.float32)
+    is_top = view == view.max()
+    bends = np.diff(view, 2)[~(is_top[:, 2:] | is_top[:, 1:-1] | is_top[:, :-2]) & (view[:, 1:-1] > 0)]
+    if is_top.mean() < 0.02 or len(bends) < 0.05 * view.size:
+        return False
+    # In noise most bends are the opposite of the one before. A smooth shadow's are not.
+    return bool(np.median(np.abs(bends)) > 3 and np.mean(bends[1:] * bends[:-1] < 0) > 0.6)
 
 
 def _air_level(view: np.ndarray) -> float:

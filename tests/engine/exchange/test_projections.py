@@ -146,3 +146,23 @@ def test_noise_a_collimator_and_dead_pixels_are_no_focus_and_do_not_hide_a_faint
     faint = blank * (views([place(0, 45, 0, 30)], "AR", 0, ANGLES) / 1e4) ** 0.3
     with pytest.raises(engine.InputError, match="swept the other way"):
         engine.reconstruct_files(write_views(tmp_path / "in", faint.astype("u2"), "AR", -ANGLES), tmp_path / "out.nii")
+
+
+def test_a_magnified_scan_whose_distances_are_equal_goes_by_its_factor(tmp_path):
+    header = {"DistanceSourceToPatient": 700, "EstimatedRadiographicMagnificationFactor": 700 / 580}
+    check(tmp_path, support=100, spots=[(110, 2, 20), (130, -2, 35)], **header)
+    (tmp_path / "out.nii").unlink()
+    with pytest.raises(engine.InputError, match=r"come into focus 2[23]\d mm above"):
+        check(tmp_path, spots=[(230, 0, 20)], DistanceSourceToPatient=700)
+
+
+def test_saturated_air_is_no_flat_field_and_a_collimator_is_no_chest_wall(tmp_path):
+    shade = np.ones((200, 120))
+    shade[40:160, :80], shade[:, -5:] = 0.2, 0.02
+    images = np.rint(views([place(0, *spot) for spot in SPOTS], "AR", 0, ANGLES) * shade).astype(np.uint16)
+    found = engine.reconstruct_files(
+        write_views(tmp_path / "in", images, None, ANGLES), tmp_path / "a.nii", focus="ignore"
+    )
+    assert "mirrored" not in " ".join(found["remarks"])
+    with pytest.raises(engine.InputError, match="saturated, at 8191"):
+        engine.reconstruct_files(write_views(tmp_path / "in", images.clip(0, 8191), "AR", ANGLES), tmp_path / "b.nii")
