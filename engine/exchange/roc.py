@@ -15,7 +15,9 @@ from deepvct.engine.formats.patients import patient_column, patients_of
 from deepvct.engine.formats.tables import PLACEHOLDERS, read_table
 
 _POSITIVE = {"1", "true", "yes", "y", "positive", "pos", "present", "malignant", "cancer", "+"}
+_POSITIVE |= {"wahr", "ja", "vrai", "oui"}
 _NEGATIVE = {"0", "-1", "false", "no", "n", "negative", "neg", "absent", "benign", "normal"}
+_NEGATIVE |= {"falsch", "nein", "faux", "non"}
 
 
 def roc(

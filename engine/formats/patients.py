@@ -1,11 +1,14 @@
-"""The one way to find whose each row of a table is."""
+"""The one way to find whose each row of a table is, or each file."""
 
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from deepvct.engine.errors import InputError, suggest
+from deepvct.engine.formats.dicom import read_patient
+from deepvct.engine.formats.images import files_of
 from deepvct.engine.formats.names import folded, plain_name
-from deepvct.engine.formats.tables import CASE, Row
+from deepvct.engine.formats.tables import Row
 
 _PERSON = r"(anon_?)?(patient|subject|participant|person|woman)"
 _NUMBER = r"_?(id|uid|no|nr|num|number|code|key|identifier|anon)"
@@ -16,8 +19,10 @@ _NAMES = (
 )
 """In the order in which they are preferred."""
 _SOMEBODY = r"(patient(in|e|en|s)?|paciente|subjects?|subj|participant|person|individual|donor|volunteer|empi)"
-_A_PERSON = re.compile(rf"(\w+_)?{_SOMEBODY}({_NUMBER})|{_SOMEBODY}|(anon|hospital|record){_NUMBER}")
-_A_VISIT = re.compile(rf"(study|exam|visit|accession|acc)(_?instance)?({_NUMBER})?|id|name|pat")
+_A_PERSON = re.compile(rf"(\w+_)?{_SOMEBODY}({_NUMBER})|{_SOMEBODY}|(anon|hospital|record|nhs){_NUMBER}")
+_A_VISIT = re.compile(rf"(case|file|file_?name|study|exam|visit|accession|acc)(_?instance)?({_NUMBER})?|id|name|pat|pt")
+_VIEW = re.compile(r"(?<![a-z])([lr]?(cc|mlo|ml|lm)|left|right|[lr](?![a-z0-9])|(slice|plane|frame)[\W_]?\d+)(?![a-z])")
+_REPEAT = re.compile(r"(\d.*(?<![a-z])[lr]?(?:cc|mlo|ml|lm))[\W_]?\d$")
 _MOST_ROWS_A_VISIT = 12
 """On average. A column of fewer, larger groups is rather a site or a time point."""
 
@@ -41,7 +46,7 @@ def patient_column(rows: Sequence[Row], named: str | None = None, taken: Collect
         if named not in columns:
             raise InputError(f"{columns.source} has no column '{named}'. {suggest(named, columns.formats)}")
         return columns.key(named)
-    free = [name for name in columns.formats if name not in used and name not in CASE]
+    free = [name for name in columns.formats if name not in used]
     remedy = "Name the patients' column with --patient or cohort.files.patient, or give none if each row is a patient."
     for pattern in _NAMES:
         if fits := [name for name in free if pattern.fullmatch(name)]:
@@ -61,6 +66,12 @@ def patients_of(rows: Sequence[Row], column: str) -> list[str]:
         place = rows[names.index(None)].place
         raise InputError(f"{place} has no {column}. Fill it in, so that a patient's cases stay together.")
     return [folded(str(name)) for name in names]
+
+
+def patient_of_file(name: str, path: Path) -> str:
+    """By its DICOM header; or else by its name without side, view and slice, so that p7_LCC and p7_MLO_2 are one."""
+    unrepeated = _REPEAT.sub(r"\1", folded(name))
+    return read_patient(files_of(path)) or f"the file {plain_name(_VIEW.sub('', unrepeated)) or name}"
 
 
 def _grouping(rows: Sequence[Row], column: str) -> tuple[int, ...]:

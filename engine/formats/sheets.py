@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -48,7 +49,9 @@ def _text(path: Path, content: bytes) -> list[Sheet]:
     # With so small a sample it takes the first encoding that fits, and does not judge a table's text as prose.
     decoded = from_bytes(content, 1, 1, 100.0, _ENCODINGS, preemptive_behaviour=False).best()
     if decoded is None or _END in (text := str(decoded)):
-        raise InputError(f"{path} is no text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as .xlsx.")
+        raise InputError(
+            f"{path} is no text in UTF-8, Windows-1252, or UTF-16 with its byte order mark. Save it as CSV in UTF-8."
+        )
     return [Sheet("", separator, _lines(path, text, separator)) for separator in _SEPARATORS]
 
 
@@ -73,20 +76,33 @@ def _workbook(path: Path, content: bytes) -> list[Sheet]:
     import openpyxl
 
     try:
-        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()) > MAX_BYTES:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
             raise InputError(f"{path} expands past the limit of {MAX_BYTES:,} bytes. Save its table alone, as CSV.")
         with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that it leaves out.
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
-            return [Sheet(sheet.title, ",", iter(_rows(sheet))) for sheet in book.worksheets]
+            return [
+                Sheet(sheet.title, ",", iter(_rows(sheet, archive.read(sheet._worksheet_path))))
+                for sheet in book.worksheets
+            ]
     except InputError:
         raise
     except Exception:  # Its reader fails in many ways on a damaged file.
         raise InputError(f"{path} is no whole .xlsx workbook. Save it again as .xlsx, or as CSV.") from None
 
 
-def _rows(sheet: Any) -> list[tuple[int, list[str]]]:
+def _rows(sheet: Any, xml: bytes) -> list[tuple[int, list[str]]]:
+    """A cell that is merged down over several rows holds for each. The quick reader does not list those."""
+    from openpyxl.utils import range_boundaries
+
     sheet.reset_dimensions()
-    return [(number, [_cell_text(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1) if row]
+    rows = {number: [_cell_text(cell) for cell in row] for number, row in enumerate(sheet.iter_rows(), 1) if row}
+    for merged in re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', xml):
+        column, first, _, last = range_boundaries(merged.decode())
+        for number in range(first + 1, min(last, first + len(rows)) + 1):
+            if min(len(rows.get(first, ())), len(rows.get(number, ()))) >= column:
+                rows[number][column - 1] = rows[first][column - 1]
+    return list(rows.items())
 
 
 def _cell_text(cell: Any) -> str:

@@ -24,7 +24,10 @@ _MISSING = frozenset(("", "na", "n/a", "n.a.", "<na>", "nan", "null"))
 _SPREADSHEET_ERRORS = frozenset(("#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#wert!"))
 PLACEHOLDERS = frozenset(("none", "-", "—", ".", "?"))
 """In a column of numbers these mean that a value is missing. In a column of classes each may be a class."""
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|mittelwert|average|median|sd|std)\s*:?", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(grand )?(totals?|sum|summe|gesamt|mean|mittelwert|average|median|sd|std|stdev|count|min(imum)?|max(imum)?)\s*:?",
+    re.IGNORECASE,
+)
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$|[\s_]+(in )?(percent|pct|%)$", re.IGNORECASE)
 _UNIT_CELL = re.compile(
     r"[(\[]\D[^()\[\]]*[)\]]|%|percent|[mcµu]m[23²³]?|ml|mgy|kvp?|mas|g/cm[3³]|years", re.IGNORECASE
@@ -154,7 +157,7 @@ def _header(sheet: Sheet, choices: Sequence[set[str]]) -> list[str] | None:
             names = {plain_name(text) for cell in cells for text in (cell, _UNIT.sub("", cell))}
             is_other_separator = sheet.separator == " " and re.search(r"[,;\t|]", "".join(cells))
             if all(names & each for each in choices) and not is_other_separator:
-                return cells
+                return cells[1:] if sheet.separator == " " and cells[0] == "#" else cells
     except InputError:
         pass  # With another separator a quote can seem unclosed.
     return None
@@ -195,21 +198,40 @@ def _table(source: str, sheet: Sheet, headings: list[str]) -> Table:
     remarks = _left_out(source, notes, "comments, units or repeated headers") + _left_out(
         source, summaries, "totals or means"
     )
+    if (
+        0
+        < len(marked := [str(number) for number, cells in lines.items() if re.match(r"#(?!N/A)", cells[0])])
+        < len(lines)
+    ):
+        remarks.append(
+            f"In {source}, rows that begin with # hold values, and were used: lines {', '.join(marked[:_MOST_LISTED])}."
+        )
     return Table(shared, rows, remarks)
 
 
 def _body(source: str, sheet: Sheet, headings: list[str]) -> tuple[dict[int, list[str]], list[int]]:
     """The cells of each line, as many as the headings; and the lines that are comments or repeat the header."""
-    lines, notes, width = {}, [], len(headings)
+    lines, notes, width, has_numbers = dict[int, list[str]](), [], len(headings), False
     for number, written in sheet.lines:
         joined = "".join(written)
         cells = list(map(_unquoted if "'" in joined else str.strip, written))
-        if not any(cells):
+        if not any(cells) or ("--" in joined and not joined.strip("-: ")):
             continue
         if cells == headings or _is_comment(cells):
             notes.append(number)
             continue
-        if any(cells[width:]) and not sheet.name:
+        if (
+            len(cells) == width + 1
+            and sheet.separator in " \t"
+            and cells[0] == str(len(lines) + 1)
+            and (has_numbers or not lines)
+        ):
+            cells, has_numbers = cells[1:], True  # R numbers the rows, in a column that has no heading.
+        elif has_numbers:
+            raise InputError(
+                f"{source}, line {number} is not numbered like the rows above. Give each column a heading."
+            )
+        elif any(cells[width:]) and not sheet.name:
             raise InputError(
                 f"{source}, line {number} has more cells than the header. Quote a value that holds the separator."
             )
@@ -226,10 +248,10 @@ def _unquoted(cell: str) -> str:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """A row whose first cell is #3 is data."""
+    """A row whose first cell is #3, or # 3, is data."""
     if not cells[0].startswith("#") or cells[0].casefold() in _SPREADSHEET_ERRORS:
         return False
-    return not any(cells[1:]) or (cells[0].startswith(("# ", "##")) and not any(map(is_number, cells[1:])))
+    return not any(cells[1:]) or (cells[0].startswith(("# ", "##")) and not cells[0][2:].isdecimal())
 
 
 def _holds_rows(cell: str, separator: str, width: int) -> bool:
@@ -242,7 +264,10 @@ def _summaries(lines: Mapping[int, list[str]]) -> set[int]:
     first = {number: next(filter(None, cells), "") for number, cells in lines.items()}
     words = {number: cell.casefold() for number, cell in first.items() if _SUMMARY.fullmatch(cell)}
     counts = Counter(words.values())
-    return {number for number, word in words.items() if counts[word] == 1}
+    has_range = {"min", "max"} <= {word[:3] for word in counts}  # Alone, either may be a name.
+    return {
+        number for number, word in words.items() if counts[word] == 1 and (has_range or word[:3] not in ("min", "max"))
+    }
 
 
 def _left_out(source: str, lines: Collection[int], why: str) -> list[str]:

@@ -45,9 +45,8 @@ def summary_table(run: Run, metrics: Sequence[Metric]) -> Table:
         found = {row.metric: row for row in held.itertuples()}
         cells = [with_interval(found[each.name]) if each.name in found else "" for each in metrics]
         if any(cells):
-            rows.append(
-                [*[arm] * several, model, *cells, f"{found.get(task_of(run.trial.task).rank_by, held.iloc[0]).n:.0f}"]
-            )
+            count = found.get(task_of(run.trial.task).rank_by, held.iloc[0]).n or held["n"].max()
+            rows.append([*[arm] * several, model, *cells, f"{count:.0f}"])
     return [*["Arm"] * several, "Model", *(metric.title for metric in metrics), "Cases"], rows
 
 

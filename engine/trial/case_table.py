@@ -40,7 +40,10 @@ def read_case_table(files: Files, cases: Collection[str], must_group: bool) -> C
         raise InputError(f"{path} has no row for '{missing[0]}'.{hint} Add or mend the row, or remove the file.")
     column, splits = patient_column(list(rows.values()), files.patient), _splits(rows)
     if must_group and not (column or splits or files.patient):
-        raise InputError(f"{path} has no value under group, patient or split. Add one of those columns.")
+        raise InputError(
+            f"{path} has no value under group, patient or split. Add one of those columns, or name the "
+            "patients' with cohort.files.patient; none says that each case is one."
+        )
     if column or files.patient:
         patients = dict(zip(rows, patients_of(list(rows.values()), column) if column else rows, strict=True))
     else:

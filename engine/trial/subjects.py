@@ -1,6 +1,5 @@
 """A cohort that is a folder: its files, their patients, and the split that keeps each patient together."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.formats.dicom import read_patient
-from deepvct.engine.formats.images import content_hash, files_of, named_images
+from deepvct.engine.formats.images import content_hash, named_images
 from deepvct.engine.formats.masks import MaskSet, require_labels
-from deepvct.engine.formats.names import match_cases, plain_name
+from deepvct.engine.formats.names import match_cases
+from deepvct.engine.formats.patients import patient_of_file
 from deepvct.engine.formats.tables import Row
 from deepvct.engine.phantoms.label_tables import load_labels
 from deepvct.engine.tasks.catalogue import study_of
@@ -21,8 +20,6 @@ from deepvct.engine.trial.spec import Trial
 
 _READER_VERSION = 2
 """It rises when the same files would give another sample."""
-_BY_NAME = "the file "
-_VIEW = re.compile(r"(?<![a-z])([lr]?(cc|mlo|ml|lm)|left|right|[lr](?![a-z0-9])|(slice|plane|frame)[\W_]?\d+)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Subject:
     row: Row | None = None
     """Of the cohort's table, without its patient."""
     remarks: tuple[str, ...] = ()
-    """On the cohort's table."""
+    """On the cohort's table and its patients."""
 
     def hashes(self) -> list[object]:
         """All that its sample is made from, and nothing of where that lies."""
@@ -69,22 +66,20 @@ def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
     table = read_case_table(files, images, must_group=not trial.task.IS_STUDY)
     patients = dict(table.patients)
     for name, path in images.items():
-        patients[name] = patients.get(name) or read_patient(files_of(path)) or f"{_BY_NAME}{_without_view(name)}"
+        patients[name] = patients.get(name) or patient_of_file(name, path)
     numbers = {patient: k for k, patient in enumerate(dict.fromkeys(patients[name] for name in images))}
     splits = _given_splits(table, patients) if table.splits else _drawn_splits(list(numbers), cohort, seed, folder)
+    source = f"the column {table.patient_column}" if table.patient_column else "their names or headers"
+    said = f"By {source}, the {len(images)} files are of {len(numbers)} patients, who are each kept in one split."
+    remarks = (*table.remarks, said) if files.of == "images" or len(numbers) < len(images) else table.remarks
     found: dict[Case, Subject | None] = {}
     for split in SPLITS:
         for index, name in enumerate(name for name in images if splits[patients[name]] == split):
             group = f"group-{numbers[patients[name]]:04}"
-            held = (images[name], masks.get(name), outlines.get(name), _anonymous(table, name), table.remarks)
+            held = (images[name], masks.get(name), outlines.get(name), _anonymous(table, name), remarks)
             found[Case(split, index)] = Subject(files, name, group, *held)
     first = sum(case.split == "train" for case in found)
     return found | dict.fromkeys(Case("train", first + index) for index in range(files.grown))
-
-
-def _without_view(name: str) -> str:
-    """What is left of a file's name without its side, its view and its slice: p7_LCC and p7_RMLO are one patient."""
-    return plain_name(_VIEW.sub("", name.casefold())) or name
 
 
 def _paired(images: Mapping[str, Path], folder: Path) -> dict[str, Path]:

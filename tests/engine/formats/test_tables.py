@@ -115,7 +115,12 @@ def test_every_row_is_used_or_counted(tmp_path):
     text = "id,y,s,x,x\nA1,0,.1\n#3,0,.95,1,2\n# a comment, of sorts\nA4,1,.8\n#6,1,.05\nA5,1,\nid,y,s,x,x\nTotal,3,1.9"
     found = engine.roc(table(tmp_path, text), "y", "s")
     assert found["scores"]["s"]["auc"] == roc_auc_score([0, 0, 1, 1], [0.1, 0.95, 0.8, 0.05])
-    assert [remark.rpartition(": ")[2] for remark in found["remarks"]] == ["lines 4, 8.", "line 9.", "line 7."]
+    assert [remark.rpartition(": ")[2] for remark in found["remarks"]] == [
+        "lines 4, 8.",
+        "line 9.",
+        "lines 3, 6.",
+        "line 7.",
+    ]
     with pytest.raises(engine.InputError, match="two columns named 'x'"):
         engine.roc(tmp_path / "t.csv", "y", "x")
 
@@ -169,7 +174,7 @@ def test_the_variance_for_patients_with_both_classes_is_that_of_repeated_studies
         ("x,PatientID", "patientid"),
         ("patient_name,MRN", "mrn"),
         ("x,group", "group"),
-        ("patient_age,pT", None),
+        ("patient_age,grade", None),
         ("site_id,reader", None),
     ],
 )
@@ -241,3 +246,34 @@ def test_densities_take_their_unit_from_the_heading_and_the_cases_alone(tmp_path
     found, remarks = read_densities(spec, trial, list(trial.arms()), trial.cohort.cases())
     assert tuple(next(iter(found.values())).values()) == pytest.approx(wanted)
     assert len(remarks) == (2 if footer else 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"y" "s"\n"1" 0 0.1\n"2" 0 0.6\n"3" 1 0.5\n"4" 1 0.9\n',
+        "# y s\n0.0e+00 1.0e-01\n0.0e+00 6.0e-01\n1.0e+00 5.0e-01\n1.0e+00 9.0e-01\n",
+        "| y | s |\n|---|---|\n| FALSCH | 0,1 |\n| FALSCH | 0,6 |\n| WAHR | 0,5 |\n| WAHR | 0,9 |\n",
+        "id,y,s\na,0,.1\nb,0,.6\n# c,1,0\nd,1,.5\ne,1,.9\nMin,0,.1\nMax,1,.9\n",
+        "name,y,s\nAda,0,.1\nBo,0,.6\nMax,1,.5\nEve,1,.9\n",
+    ],
+)
+def test_tables_of_r_numpy_and_markdown_and_rows_that_are_no_cases(tmp_path, text):
+    found = engine.roc(table(tmp_path, text), "y", "s")
+    assert (found["scores"]["s"]["auc"], found["patients"]) == (0.75, 4)
+
+
+def test_a_patients_merged_cell_holds_for_her_rows_and_a_repeated_case_is_asked_about(tmp_path):
+    frame = pd.DataFrame({"patient": list("aabbcc"), "view": ["CC", "MLO"] * 3, "y": [0, 1] * 3, "s": range(6)})
+    frame.set_index(["patient", "view"]).to_excel(tmp_path / "a.xlsx")
+    assert engine.roc(tmp_path / "a.xlsx", "y", "s")["patients"] == 3
+    frame.rename(columns={"patient": "case"}).to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(engine.InputError, match="column case repeats"):
+        engine.roc(tmp_path / "a.csv", "y", "s")
+
+
+def test_files_named_as_public_data_sets_name_them_are_grouped_by_patient(tmp_path):
+    names = ["P_001_LEFT_CC_1", "P_001_RIGHT_MLO_2", "DBT-P7_lcc", "DBT-P7_rmlo1", "scan_cc_1", "scan_cc_2"]
+    for name in names:
+        np.save(tmp_path / f"{name}.npy", np.eye(3))
+    assert engine.score(tmp_path, tmp_path)["intervals"]["dice"]["n"] == 4
