@@ -12,10 +12,10 @@ from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.analysis.intervals import mean_estimate
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import holds_cases, named_images
-from deepvct.engine.formats.masks import Label, MaskSet, as_binary, read_mask, require_labels
+from deepvct.engine.formats.masks import Label, MaskSet, as_binary, check_numbers, read_outline, require_labels
 from deepvct.engine.formats.names import folded, match_cases
 from deepvct.engine.formats.numbers import is_number
-from deepvct.engine.formats.patients import patient_column, patients_of
+from deepvct.engine.formats.patients import patient_column, patient_of_file, patients_of
 from deepvct.engine.formats.placement import placed
 from deepvct.engine.formats.tables import CASE, Row, read_table
 from deepvct.engine.formats.volumes import Image, check_size
@@ -78,7 +78,7 @@ def score(
         raise InputError(f"No file in {prediction} has the name of one in {truth}. Name each pair alike.")
     if outline and (missing := [name for name in names if name not in outlines]):
         raise InputError(f"{outline} has no outline for '{missing[0]}'. Add it.")
-    columns, notes = _read_columns(table, by, patient, names)
+    columns, notes = _read_columns(table, by, patient, {name: truths[name] for name in names})
     sets = {side: MaskSet((held[name] for name in names), label) for side, held in {"truth": truths, **files}.items()}
     require_labels(*sets.values())
     notes += [
@@ -88,7 +88,9 @@ def score(
     ]
     rows = []
     for model, name in ((model, name) for model in files for name in names):
-        known, inside = as_binary(sets["truth"].read(truths[name])), read_mask(outlines[name]) if outline else None
+        known, inside = as_binary(sets["truth"].read(truths[name])), read_outline(outlines[name]) if outline else None
+        if label is not None:
+            check_numbers(sets["truth"].open(truths[name]), sets[model].open(files[model][name]), label)
         counts = _count(known, sets[model].read(files[model][name]), inside, threshold)
         values = measure(task, counts, metrics.level_at(threshold))
         rows.append({"case": name, "model": model} | {each.name: float(values[each.name]) for each in TASK.metrics})
@@ -119,26 +121,45 @@ def _summarise(cases: pd.DataFrame, by: str | None) -> dict[str, Any]:
 
 
 def _read_columns(
-    path: str | Path | None, by: str | None, patient: str | None, names: list[str]
+    path: str | Path | None, by: str | None, patient: str | None, files: Mapping[str, Path]
 ) -> tuple[pd.DataFrame, list[str]]:
     """Each case's patient and its value to split by, with remarks on the rows that play no part."""
+    names = list(files)
     if path is None:
         if by or patient:
             raise InputError(f"To use the column '{by or patient}', give the table that has it.")
-        return pd.DataFrame({"case": names, "group": names}), []
+        return _by_files(files)
     table = read_table(Path(path), [CASE, *filter(None, [by])])
     by_case, others = table.by_case(names)
     if missing := [name for name in names if name not in by_case]:
         raise InputError(f"{path} has no row for the case '{missing[0]}'. Add one, named as its file.")
     rows = [by_case[name] for name in names]
     column = patient_column(rows, patient, ["group"] if by and folded(by) == "group" else [])
-    columns = pd.DataFrame({"case": names, "group": patients_of(rows, column) if column else names})
-    remarks = table.remarks + table.left_out(others, "no scored case, or a repeat")
+    if column or patient:
+        columns = pd.DataFrame({"case": names, "group": patients_of(rows, column) if column else names})
+        remarks = list[str]()
+    else:
+        columns, remarks = _by_files(files)
+    remarks += table.remarks + table.left_out(others, "no scored case, or a repeat")
     if by:
         columns["by"] = values = _levels(rows, by)
         blank = [row for row, value in zip(rows, values, strict=True) if value is None]
         remarks += table.left_out(blank, f"of the split only, for want of a {by}")
     return columns, remarks
+
+
+def _by_files(files: Mapping[str, Path]) -> tuple[pd.DataFrame, list[str]]:
+    """The patients as a cohort finds them without a table. One patient alone gives no interval, so her cases do."""
+    patients = [patient_of_file(name, path) for name, path in files.items()] if len(files) > 1 else list(files)
+    count, remarks = len(set(patients)), []
+    if count == 1 < len(files):
+        patients, remarks = (
+            list(files),
+            ["All the cases seem to be one patient's, and the intervals hold for her alone."],
+        )
+    elif count < len(files):
+        remarks = [f"By their names or headers the {len(files)} cases are of {count} patients. See --table."]
+    return pd.DataFrame({"case": list(files), "group": patients}), remarks
 
 
 def _levels(rows: list[Row], column: str) -> list[Any]:

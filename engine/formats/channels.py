@@ -47,8 +47,9 @@ def from_colours(source: object, image: Image, is_lossy: bool = False) -> Image:
         return replace(image, data=np.ascontiguousarray(colours[..., colours.shape[-1] // 2]))
     if colours.dtype == np.uint8:
         codes = packed_colours(colours)
-        if len(used := np.unique(codes)) <= _MOST_COLOURS and (used[0] == 0 or used[-1] == _WHITE):
-            ground = 0 if used[0] == 0 else _WHITE
+        used, border = np.unique(codes), np.append(codes[..., [0, -1], :], codes[..., [0, -1]])
+        ground = 0 if used[0] == 0 else _WHITE if used[-1] == _WHITE else int(np.median(border))
+        if len(used) <= _MOST_COLOURS and (ground in (0, _WHITE) or np.mean(border == ground) > 0.5):
             segments = tuple(Segment(code, f"#{code:06x}", 0, code) for code in used.tolist() if code != ground)
             return replace(image, data=np.where(codes == ground, 0, codes), segments=segments)
     raise InputError(f"{source} is in colour, and is no drawing of a few labels. Save it with one grey value.")

@@ -57,7 +57,11 @@ def read_dicom(paths: Sequence[Path], source: Path, has_spacing: bool = False) -
             raise InputError(
                 f"{source} holds {len(views)} different views, sides or patients, which are no volume. Choose one file."
             )
-        frames, gap_mm, world = _in_space(frames, source)
+        by_number, (frames, gap_mm, world) = frames, _in_space(frames, source)
+        if frames != by_number:
+            remarks.append(
+                "Its planes were sorted by position, not by number. So must those of a mask with no position be."
+            )
         first, (data, white) = frames[0], read_values(frames, invert=True)
         spacing, facts = _pixel_spacing(first, remarks)
         if not has_spacing:

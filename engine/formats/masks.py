@@ -19,6 +19,7 @@ Label = int | str | Sequence[int | str] | None
 MOST_LABELS = 32
 """A file of more whole values than this holds no labels, unless one of them is asked for."""
 _ROUNDING = 0.01
+_UNNAMED = re.compile(r"(segment(ation)?|label|mask|roi|#[0-9a-f]{6})?[\W_]*\d*", re.IGNORECASE)
 _PLAIN_VALUES = (1, 255, 65535)
 
 
@@ -79,7 +80,7 @@ class MaskFile:
         total = np.minimum(sum(parts), 1) if parts else np.zeros(self.image.data.shape, np.uint8)
         return replace(self.image, data=total, segments=(), layers=())
 
-    def whole(self, has_scores: bool = False) -> Image:
+    def whole(self, has_scores: bool = False, remedy: str = "Choose with --label, or the setting label") -> Image:
         """The one thing that it marks, as 0 and 1. Soft edges and probabilities keep their values, from 0 to 1.
 
         With ``has_scores`` other values, which are no few labels, are passed on as they are.
@@ -90,6 +91,12 @@ class MaskFile:
             if len(marked) == 1:
                 return self.chosen(marked[0].number)
         elif not len(values) or (len(values) == 1 and values[0] > 1 - _ROUNDING):
+            is_picture = image.world is None and len(values) and values[0] >= 255
+            if is_picture and not _border_zeros(image.data) and not image.data.all():
+                raise InputError(
+                    f"{image.source} is black on a white ground, so either could be what it marks. "
+                    "Save it with 1 in what is marked, and 0 elsewhere."
+                )
             return replace(image, data=(image.data != 0).view(np.uint8))
         elif not self.segments or len(values) > MOST_LABELS or (values[-1] == 255 and _is_antialiased(image.data)):
             if has_scores or (values[0] >= -1e-4 and values[-1] <= 1 + 1e-4):
@@ -99,7 +106,7 @@ class MaskFile:
             raise InputError(
                 f"{image.source} is no mask, and holds no probabilities from 0 to 1. Rescale it, or name a --label."
             )
-        remedy = "Choose with --label, or the setting label" + (", or set output to score" if has_scores else "")
+        remedy += ", or set output to score" if has_scores else ""
         raise InputError(f"{image.source} is no mask of one thing: it holds {self.listed}. {remedy}.")
 
     @property
@@ -118,32 +125,38 @@ class MaskSet:
 
     def __init__(self, paths: Iterable[Path], label: Label) -> None:
         self.paths, self.label = list(paths), labels_named(label)
-        self._open = functools.lru_cache(maxsize=1)(MaskFile)
+        self.open = functools.lru_cache(maxsize=1)(MaskFile)
 
     def has(self, label: int | str) -> bool:
-        return any(self._open(path).find(label) for path in self.paths)
+        return any(self.open(path).find(label) for path in self.paths)
 
     @functools.cached_property
     def is_plain(self) -> bool:
-        return all(self._open(path).is_plain for path in self.paths)
+        return all(self.open(path).is_plain for path in self.paths)
+
+    @property
+    def has_names(self) -> bool:
+        """Whether it has several labels, or one with a name of its own, so that no other name can stand for it."""
+        segments = (each for path in self.paths for each in self.open(path).segments)
+        return not self.is_plain or not all(_UNNAMED.fullmatch(each.name) for each in segments)
 
     def read(self, path: Path) -> Image:
-        file = self._open(path)
+        file = self.open(path)
         is_whole = not self.label or (file.is_plain and not file.find(self.label) and self.is_plain)
         return file.whole() if is_whole else file.chosen(self.label)
 
     def refusal(self, label: int | str) -> InputError:
-        first, where = self._open(self.paths[0]), self.paths[0] if len(self.paths) == 1 else self.paths[0].parent
+        first, where = self.open(self.paths[0]), self.paths[0] if len(self.paths) == 1 else self.paths[0].parent
         holder = "It" if len(self.paths) == 1 else self.paths[0].name
         return InputError(f"{where} has no such label as '{label}'. {holder} holds {first.listed}. Choose another.")
 
 
 def require_labels(*sources: MaskSet) -> None:
-    """Each label must be in some file. A name means nothing to a source that has several labels but not that name."""
+    """Each label must be in some file. A name means nothing to a source with other labels or names."""
     for label in sources[0].label:
         holders = [source for source in sources if source.has(label)]
         for source in sources:
-            if not holders or (isinstance(label, str) and source not in holders and not source.is_plain):
+            if not holders or (isinstance(label, str) and source not in holders and source.has_names):
                 raise source.refusal(label)
 
 
@@ -153,6 +166,22 @@ def read_mask(path: str | Path, label: Label = None, may_lack: bool = False) -> 
     if masks.label and not may_lack:
         require_labels(masks)
     return as_binary(MaskFile(path).chosen(label) if masks.label and may_lack else masks.read(Path(path)))
+
+
+def read_outline(path: str | Path) -> Image:
+    """A mask for which no label can be given."""
+    return as_binary(MaskFile(path).whole(remedy="Save the outline in a file of its own"))
+
+
+def check_numbers(first: MaskFile, second: MaskFile, label: Label) -> None:
+    """Refuse a number that two segmentations give to different segments, as their names show."""
+    numbers = {folded(each.name): each.number for each in second.segments if not _UNNAMED.fullmatch(each.name)}
+    for each in first.find([number for number in labels_named(label) if isinstance(number, int)]):
+        if (other := numbers.get(folded(each.name), each.number)) != each.number:
+            raise InputError(
+                f"'{each.name}' is label {each.number} in {first.image.source}, but {other} in {second.image.source}. "
+                "Give the label by its name."
+            )
 
 
 def as_binary(mask: Image) -> Image:

@@ -80,12 +80,12 @@ def _decoded(path: Path, file: Any) -> Image:
 
 
 def _axes(file: Any, series: Any) -> str:
-    """tifffile stores an array of three or four planes as colours, and for ImageJ any planes as channels."""
+    """tifffile stores an array of three or four planes as colours, and for ImageJ and OME any planes as channels."""
     axes, notes = series.axes, file.imagej_metadata or {}
     if file.is_shaped and axes == "SYX":
         return "ZYX"
     is_stack = "spacing" in notes or series.shape[0] > _MOST_CHANNELS or "tifffile" in series.keyframe.software
-    if file.is_imagej and axes == "CYX" and is_stack:
+    if axes == "CYX" and (is_stack if file.is_imagej else series.shape[0] > _MOST_CHANNELS):
         return "ZYX"
     if file.is_shaped and axes in ("QQYX", "QSYX"):
         return "CZYX" if series.shape[0] <= series.shape[1] else "ZCYX"

@@ -8,7 +8,7 @@ import numpy as np
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import read_grey, read_volume
 from deepvct.engine.formats.layers import Layers
-from deepvct.engine.formats.masks import MaskFile, read_mask
+from deepvct.engine.formats.masks import MaskFile, read_mask, read_outline
 from deepvct.engine.formats.notes import TECHNIQUE
 from deepvct.engine.formats.placement import placed
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, turned
@@ -34,7 +34,7 @@ def subject_phantom(subject: Subject) -> Phantom:
 def subject_image(subject: Subject) -> tuple[Seated, Volume, dict[str, Any]]:
     """The image, its mask in the same frame, and the technique that its file states."""
     image = read_grey(subject.image, subject.files.spacing_mm)
-    seated, stored = seat(image, read_mask(subject.outline) if subject.outline else None), image.volume().grid
+    seated, stored = seat(image, read_outline(subject.outline) if subject.outline else None), image.volume().grid
     marks = read_mask(str(subject.mask), subject.files.label, may_lack=True)
     mask = Volume(resampled(placed(marks, image), stored), stored)
     seated_mask = Volume(turned(mask, image.world or OUR_WORLD, seated.world.axes)[0].data, seated.image.grid)

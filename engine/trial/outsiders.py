@@ -134,7 +134,8 @@ class Outsiders:
                 else foreign.from_object(name, self._objects[name])
             )
         if isinstance(spec, Predictions):
-            values, gives_mask = read_prediction(spec, self._files[name, arm][case], sample)
+            pixel_mm = self._trial.arm(arm).system.detector.pixel_mm
+            values, gives_mask = read_prediction(spec, self._files[name, arm][case], sample, pixel_mm)
         else:
             values = self._loaded[name](sample.example)
             if gives_mask := spec.output not in ("log-odds", "score") and is_mask(values[inside]):

@@ -16,7 +16,7 @@ from deepvct.engine.learning.spec import Densities, Predictions
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.samples import Sample
 from deepvct.engine.trial.spec import Trial
-from deepvct.engine.volume import Volume, resampled
+from deepvct.engine.volume import Grid, Volume, resampled
 
 
 def prediction_files(spec: Predictions, arm_folder: str, arms: int, cases: Sequence[Case]) -> dict[str, Path]:
@@ -36,16 +36,20 @@ def prediction_files(spec: Predictions, arm_folder: str, arms: int, cases: Seque
     return {name: held[name] for name in wanted}
 
 
-def read_prediction(spec: Predictions, path: Path, sample: Sample) -> tuple[np.ndarray, bool]:
-    """The values on the sample's grid, and whether the file is a mask. A finer mask gives its share of each voxel."""
+def read_prediction(spec: Predictions, path: Path, sample: Sample, pixel_mm: float) -> tuple[np.ndarray, bool]:
+    """The values on the sample's grid, and whether the file is a mask. A finer mask gives its share of each voxel.
+
+    ``pixel_mm`` is that of an export at full resolution.
+    """
     file, grid = MaskFile(path), sample.image.grid
     if spec.label:
         image = file.chosen(spec.label)
     else:
         image = file.image if spec.output in ("score", "log-odds") and not file.image.layers else file.whole(True)
-    world = sample.world.from_point(np.array(grid.origin_mm))
-    volume = placed(image, Image(sample.image.data, grid.spacing_mm, world, "sample", source="its exported image"))
-    volume = Volume(volume.data, volume.grid.moved(grid.origin_mm))
+    exported = _exported_grid(image.planes.shape, grid, pixel_mm, sample.facts["measures"].get("thickness_mm", 0))
+    blank, world = np.broadcast_to(0, exported.shape), sample.world.from_point(np.array(exported.origin_mm))
+    volume = placed(image, Image(blank, exported.spacing_mm, world, "sample", source="its exported image"))
+    volume = Volume(volume.data, volume.grid.moved(exported.origin_mm))
     if is_mask(volume.data):
         return resampled(Volume(volume.data > 0, volume.grid), grid), True
     ones = np.ones(volume.data.shape, np.float32)
@@ -53,6 +57,16 @@ def read_prediction(spec: Predictions, path: Path, sample: Sample) -> tuple[np.n
         raise InputError(f"{path} covers only a part of its case's breast. Save it on the exported image's grid.")
     finite = np.nan_to_num(volume.data, nan=np.nan, posinf=1e4, neginf=-1e4)
     return resampled(Volume(finite, volume.grid), grid, None if image.is_cropped else ones), False
+
+
+def _exported_grid(shape: tuple[int, ...], grid: Grid, pixel_mm: float, thickness_mm: float) -> Grid:
+    """That of the export at full resolution, if a prediction has its shape; or else the sample's own."""
+    spacing = np.array([grid.spacing_mm[0], pixel_mm, pixel_mm])
+    size, middle = np.multiply(shape, spacing), (grid.low_mm + grid.high_mm) / 2
+    is_whole = np.abs(size - (thickness_mm, *grid.size_mm[1:])) <= (spacing + grid.spacing_mm) / 2
+    if shape == grid.shape or not is_whole.all():
+        return grid
+    return Grid.from_corner(shape, spacing, (*(middle - size / 2)[:2], grid.low_mm[2]))
 
 
 def read_densities(
@@ -88,6 +102,10 @@ def _shares(spec: Densities, rows: Sequence[Row]) -> dict[Row, float]:
     if is_marked and spec.unit == "share":
         raise InputError(f"{spec.path} gives percentages, but the model's unit is share. Leave the unit out.")
     if not is_marked and (spec.unit == "percent" or (spec.unit == "auto" and max(values.values()) > 1)):
+        if spec.unit == "auto" and set(values.values()) <= {1, 2, 3, 4}:
+            raise InputError(
+                f"{spec.path} seems to hold density grades. Give shares, or set unit: percent if they are."
+            )
         values = {row: value / 100 for row, value in values.items()}
         over = [row for row, value in values.items() if value > 0.01]
         if spec.unit == "auto" and 2 * len(over) < len(rows):

@@ -102,7 +102,12 @@ def test_a_full_export_is_the_whole_breast_on_the_detectors_pixels_and_the_same_
     assert 2 * len(mask.data) == pytest.approx(plain_run.cohort["thickness_mm"][0], abs=1)
     shutil.copytree(plain_run.folder, tmp_path / "run")
     cases = engine.add_model(tmp_path / "run", tmp_path / "full/masks").cases
-    assert cases.loc[cases["model"] == "masks", "dice"].min() > 0.88
+    assert (dice := cases.loc[cases["model"] == "masks", "dice"]).min() > 0.88
+    (tmp_path / "bare").mkdir()
+    for path in (tmp_path / "full/masks").iterdir():
+        np.save(tmp_path / "bare" / path.name.replace(".nii.gz", ".npy"), 3 * engine.read_image(path).data)
+    cases = engine.add_model(tmp_path / "run", tmp_path / "bare", label=3).cases
+    assert cases.loc[cases["model"] == "bare", "dice"].tolist() == pytest.approx(dice.tolist(), abs=1e-4)
 
 
 def test_each_arm_has_a_folder_and_nothing_is_overwritten(finished_run, tmp_path):

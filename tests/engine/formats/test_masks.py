@@ -167,6 +167,7 @@ def pictures(folder):
         "red-glaze.png": np.dstack([clear + np.array([255, 0, 0], "u1"), white // 2]),
         "red.png": np.dstack([white, clear[..., :2]]),
         "red-on-white.bmp": np.dstack([clear[..., 0] + 255, ~white, ~white]),
+        "viridis.png": np.array([(68, 1, 84), (253, 231, 37)], "u1")[DISC.astype(int)],
         "lossy.jpg": white,
         "bits.png": DISC,
         "bits.pbm": DISC,
@@ -267,3 +268,17 @@ def test_a_cohorts_mask_is_read_as_score_reads_it(tmp_path):
     assert np.array_equal(truth(slicer_file(tmp_path / "a.seg.nrrd")[0], label="tumour"), truth(plain))
     with pytest.raises(engine.InputError, match="labels 1, 2"):
         truth(flipped)
+
+
+def test_black_on_white_and_segments_of_other_names_or_numbers_are_refused(tmp_path):
+    Image.fromarray(255 * (~DISC).astype("u1")).save(tmp_path / "ink.png")
+    with pytest.raises(engine.InputError, match="black on a white ground"):
+        read_mask(tmp_path / "ink.png")
+    sources, masks = series(tmp_path / "ct"), np.stack([LABELS == 1, LABELS == 2], axis=-1).astype(np.uint8)
+    first = write_segmentation(tmp_path / "a.dcm", sources, masks, ["Cyst", "Mass"])
+    second = write_segmentation(tmp_path / "b.dcm", sources, masks[..., ::-1].copy(), ["Mass", "Cyst"])
+    assert engine.score(first, second, label="mass")["dice"] == 1
+    with pytest.raises(engine.InputError, match="by its name"):
+        engine.score(first, second, label=1)
+    with pytest.raises(engine.InputError, match="no such label as 'mass'"):
+        engine.score(first, write_segmentation(tmp_path / "c.dcm", sources, masks[..., :1], ["Cyst"]), label="mass")
