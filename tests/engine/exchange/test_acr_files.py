@@ -20,7 +20,7 @@ NAMES = [each.name for each in layout().targets]
 def write_phantom(path):
     stored = np.rint(acr_image(140) * 14_000 / acr_image(140).max()).astype(np.uint16)
     facts = {"ImagerPixelSpacing": [0.07, 0.07], "StationName": "=1+1<script>", "AcquisitionDate": "20260302"}
-    return write_dicom(path, stored, "MONOCHROME1", 14, **facts)
+    return write_dicom(path, stored, "MONOCHROME1", 14, KVP=29, ExposureInuAs=63_500, **facts)
 
 
 def test_a_batch_is_scored_and_what_is_no_whole_phantom_never_passes_or_fails(study_run, shared_data, tmp_path):
@@ -41,6 +41,7 @@ def test_a_batch_is_scored_and_what_is_no_whole_phantom_never_passes_or_fails(st
     assert (len(table), table.loc["broken", "verdict"]) == (len(list(folder.iterdir())), "unreadable")
     good = table.loc["good"]
     assert (good["date"], good["unit"], good[NAMES].isin([0, 0.5, 1]).all()) == ("2026-03-02", "'=1+1<script>", True)
+    assert (good["kvp"], good["mas"]) == (29, 63.5)
     assert 0 < good["cnr"] < good["snr"]
     sheet = (tmp_path / "out" / "sheet.html").read_text(encoding="utf-8")
     assert not any(each in sheet for each in ("<script>", *PLANTED))

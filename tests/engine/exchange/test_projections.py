@@ -152,8 +152,8 @@ def test_a_magnified_scan_whose_distances_are_equal_goes_by_its_factor(tmp_path)
     header = {"DistanceSourceToPatient": 700, "EstimatedRadiographicMagnificationFactor": 700 / 580}
     check(tmp_path, support=100, spots=[(110, 2, 20), (130, -2, 35)], **header)
     (tmp_path / "out.nii").unlink()
-    with pytest.raises(engine.InputError, match=r"come into focus 2[23]\d mm above"):
-        check(tmp_path, spots=[(230, 0, 20)], DistanceSourceToPatient=700)
+    with pytest.raises(engine.InputError, match=r"come into focus 1[56]\d mm above"):
+        check(tmp_path, spots=[(160, 0, 20)], DistanceSourceToPatient=700)
 
 
 def test_saturated_air_is_no_flat_field_and_a_collimator_is_no_chest_wall(tmp_path):
