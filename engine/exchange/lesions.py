@@ -68,7 +68,7 @@ def segment_image(image: Image, seed: Sequence[float], weight: str, width_mm: fl
 def _volume(image: Image) -> tuple[Volume, list[str]]:
     if any(image.spacing_mm):
         return image.volume(), []
-    return Volume(image.planes, Grid(image.planes.shape, (1, 1, 1), (0, 0, 0))), [_NO_SCALE]
+    return Volume(image.planes, image.frame()), [_NO_SCALE]
 
 
 def _described(volume: Volume, mask: np.ndarray) -> dict[str, Any]:

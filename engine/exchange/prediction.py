@@ -23,7 +23,7 @@ from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.study import Given
 from deepvct.engine.tasks.trained import StudyModel
 from deepvct.engine.trial.imported import stated_technique
-from deepvct.engine.volume import Grid, Volume, resampled, triple
+from deepvct.engine.volume import Volume, resampled, triple
 
 _MARK = "DeepVCT: extrapolated beyond what the model learnt on"
 _UNTRUSTED = "Do not trust this result: the image is unlike those that the model learnt on."
@@ -151,7 +151,7 @@ def _by_study(folder: Path, given: Image, targets: list[Path], device: str, extr
     differences = _differences(domain_of(folder, trained.card.training), description, given, False)
     _refuse(differences, given, extrapolate)
     found = trained.predictor(choose_device(device).kind)(sample)
-    grid = Grid(shape, triple([1, *(each or 1 for each in given.spacing_mm)][-3:]), (0, 0, 0))
+    grid = given.frame()
     nearest = np.ix_(
         *(((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(shape, found["labels"].grid.shape, strict=True))
     )

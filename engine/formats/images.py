@@ -16,10 +16,10 @@ from deepvct.engine.formats.dicom_frames import is_dicom
 from deepvct.engine.formats.files import contents
 from deepvct.engine.formats.itk import DATA_FILE, read_itk
 from deepvct.engine.formats.layers import read_layer
-from deepvct.engine.formats.names import PLANE_ENDINGS, stem_of
+from deepvct.engine.formats.names import PICTURE_ENDINGS, PLANE_ENDINGS, stem_of
 from deepvct.engine.formats.nifti import read_nifti
 from deepvct.engine.formats.numbering import in_plane_order
-from deepvct.engine.formats.pictures import PICTURE_ENDINGS, read_picture
+from deepvct.engine.formats.pictures import read_picture
 from deepvct.engine.formats.tiff import read_tiff
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, World, check_size, shape_text, toward, turned
 from deepvct.engine.volume import Volume

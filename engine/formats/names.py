@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 
-PLANE_ENDINGS = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".npy", ".pgm", ".pbm", ".ppm", ".gif", ".jp2")
+PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".jp2", ".pgm", ".pbm", ".ppm")
+PLANE_ENDINGS = (".tif", ".tiff", ".npy", *PICTURE_ENDINGS)
 _ENDINGS = (
     *(".nii.gz", ".nii", ".hdr", ".mha", ".mhd", ".seg.nrrd", ".nrrd", ".nhdr", ".npz", ".h5", ".hdf5"),
     *(".dcm", ".dicom", ".ima", *PLANE_ENDINGS),

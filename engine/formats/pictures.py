@@ -12,7 +12,6 @@ from deepvct.engine.formats.channels import from_colours, packed_colours
 from deepvct.engine.formats.inflation import check_claim
 from deepvct.engine.formats.volumes import Image, Segment, check_size
 
-PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".jp2", ".pgm", ".pbm", ".ppm")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "JPEG2000", "PPM")
 """Pillow is kept to these, since for some others it starts a program."""
 _EXIF_ORIENTATION = 0x0112

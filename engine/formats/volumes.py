@@ -110,7 +110,7 @@ class Image:
                 f"{self.source} does not state {what}. Give it with --spacing-mm, or spacing_mm: one number, or one "
                 "for each axis in the array's order."
             )
-        return Volume(self.planes, Grid(self.planes.shape, triple([1, *spacing][-3:]), (0, 0, 0)))
+        return Volume(self.planes, self.frame())
 
     def segment(self, segment: Segment) -> np.ndarray:
         """Its mask, or its probability."""
