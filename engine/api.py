@@ -22,6 +22,7 @@ from deepvct.engine.trial.plan import Plan, plan_trial, require_room
 from deepvct.engine.trial.pool import Cluster
 from deepvct.engine.trial.spec import Trial
 from deepvct.engine.trial.store import Store
+from deepvct.engine.trial.subjects import find_subjects
 
 
 class FailedCases(DeepVctError):
@@ -33,8 +34,9 @@ def plan(trial: Trial, workers: int | None = None, device: str = "auto") -> Plan
     from deepvct.engine.trial.inputs import Inputs
 
     check_settings(trial)
-    planned = plan_trial(trial, workers, choose_device(device))
-    return replace(planned, remarks=planned.remarks + Inputs.check(trial))
+    chosen, subjects = choose_device(device), find_subjects(trial)
+    planned = plan_trial(trial, subjects, workers, chosen)
+    return replace(planned, remarks=planned.remarks + Inputs.check(trial, subjects))
 
 
 def run(
@@ -99,7 +101,7 @@ def _run(
     from deepvct.engine.trial.runner import run_stages
 
     inputs.rehearse(trial, folder, damaged)
-    planned = plan_trial(trial, workers, chosen)
+    planned = plan_trial(trial, inputs.subjects, workers, chosen)
     stored = sum(path.stat().st_size for path in (folder / "store").rglob("*")) if is_run(folder) else 0
     require_room(0 if scheduler else planned.memory_gb * 1e9, planned.disk_gb * 1e9 - stored, folder)
     with claimed(trial, inputs.key, folder, f"a Dask cluster ({device})" if scheduler else chosen.name):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QSignalBlocker, Qt, Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QDialog, QDoubleSpinBox, QSizePolicy, QWidget
 
 from deepvct.app import dialogs
@@ -13,7 +13,7 @@ from deepvct.app.files.reading import Opened
 from deepvct.app.helper import Helper
 from deepvct.app.viewers.link import Link, Picture, index_at, palette
 from deepvct.app.viewers.slices import Facing, SliceView
-from deepvct.app.widgets import button, column, combo, holder, label, row, scrolling, splitter, tick
+from deepvct.app.widgets import button, column, combo, holder, label, refill, row, scrolling, splitter, tick
 from deepvct.engine.tasks.task import OUTCOME_COLOURS
 from deepvct.engine.volume import Volume
 
@@ -110,9 +110,7 @@ class ImageViewer(QDialog):
     def _choose_mask(self) -> None:
         def offer(labels: dict[str, int | None]) -> None:
             self._labels, self._seed = labels, []
-            with QSignalBlocker(self.labels):
-                self.labels.clear()
-                self.labels.addItems(list(labels))
+            refill(self.labels, labels, "")
             self.labels.show()
             self._lay_mask()
 

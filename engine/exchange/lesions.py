@@ -72,6 +72,4 @@ def _volume(image: Image) -> tuple[Volume, list[str]]:
 
 
 def _described(volume: Volume, mask: np.ndarray) -> dict[str, Any]:
-    if not np.isfinite(volume.data[mask]).all():
-        raise InputError("The image holds NaN or infinite values in the lesion. Replace them.")
     return {"features": lesion_features(volume.data, mask, volume.grid.spacing_mm), "voxels": int(mask.sum())}

@@ -84,7 +84,7 @@ def score(
     notes += [
         f"{each.paths[0].parent if is_many else each.paths[0]} holds plain masks, which were taken as that label's."
         for each in sets.values()
-        if each.label and each.is_plain and not any(map(each.has, each.label))
+        if each.label and not any(map(each.has, each.label)) and each.is_plain
     ]
     rows = []
     for model, name in ((model, name) for model in files for name in names):

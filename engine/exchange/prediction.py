@@ -85,7 +85,8 @@ def _density(
     card, domain = trained.card, domain_of(folder, trained.card.training)
     if isinstance(card.model, PositionPrior):
         raise InputError(f"{folder} holds the position prior, which never sees the image. Choose another model.")
-    seated = seat(given, outline, _thickness_around_slab(domain, given))
+    around_slab_mm = _thickness_around_slab(domain, given)
+    seated = seat(given, outline, around_slab_mm)
     whole = card.reconstruction.model_copy(update={"slab_mm": None, "planes": None})
     grid = near_grid(whole.grid(seated.box), seated.image.grid)
     values, inside = as_reconstructed(seated.image, grid), resampled(seated.outline, grid) > 0.5
@@ -97,7 +98,7 @@ def _density(
     example = mirrored(example, axes := best_mirroring(trained.tensors, example))
     description: dict[str, Any] = describe_volume(example) | {"misfit": misfit(trained.tensors, example)}
     description |= {"plane_spacing_mm": own_mm[0], "pixel_mm": max(own_mm[1:])}
-    if not _thickness_around_slab(domain, given):
+    if not around_slab_mm:
         description["thickness_mm"] = description["imaged_mm"]
     is_standardised = isinstance(card.model, UNet) and card.model.network != "fast"
     is_absolute = not (is_standardised or getattr(card.model, "normalise", False))

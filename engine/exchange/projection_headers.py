@@ -91,19 +91,19 @@ def read_headers(frames: Sequence[Frame]) -> Headers:
         radii = distances
     forward, maker = varying("PositionerSecondaryAngle"), f"{frames[0].get('Manufacturer') or ''} ".lower()
     return Headers(
-        None if angles is None else turn * (angles - normal),
-        None if forward is None else -forward,
-        is_sure and primary is not None,
-        hanging,
-        world,
-        frames[middle].number("DistanceSourceToDetector") or None,
-        frames[middle].number("DistanceSourceToPatient") or None,
-        radii if radii is not None and (radii > 0).all() else None,
-        None if beam is None or beam is angles else float(np.ptp(beam)),
-        technique(frames[middle]).get("thickness_mm") or None,
-        next((preset for name, preset in _MAKERS.items() if maker.startswith(name)), None),
-        frames[middle].number("EstimatedRadiographicMagnificationFactor") or 1.0,
-        len({str(frame.numbers("FieldOfViewOrigin", 2)) for frame in frames}) > 1,
+        angles_deg=None if angles is None else turn * (angles - normal),
+        forward_deg=None if forward is None else -forward,
+        states_direction=is_sure and primary is not None,
+        hanging=hanging,
+        world=world,
+        to_detector_mm=frames[middle].number("DistanceSourceToDetector") or None,
+        to_patient_mm=frames[middle].number("DistanceSourceToPatient") or None,
+        radii_mm=radii if radii is not None and (radii > 0).all() else None,
+        detector_sweep_deg=None if beam is None or beam is angles else float(np.ptp(beam)),
+        thickness_mm=technique(frames[middle]).get("thickness_mm") or None,
+        maker=next((preset for name, preset in _MAKERS.items() if maker.startswith(name)), None),
+        magnification=frames[middle].number("EstimatedRadiographicMagnificationFactor") or 1.0,
+        has_moving_crop=len({str(frame.numbers("FieldOfViewOrigin", 2)) for frame in frames}) > 1,
     )
 
 

@@ -61,7 +61,7 @@ def packed_colours(colours: np.ndarray) -> np.ndarray:
     return red << 16 | green << 8 | blue
 
 
-def from_channels(source: object, image: Image, axis: int, names: Sequence[str] = ()) -> Image:
+def from_channels(source: object, image: Image, axis: int) -> Image:
     """An image with a mask or a probability for each class along one ``axis``.
 
     Where they cover every voxel between them, the first is the background and the others count from 1. Otherwise all
@@ -79,8 +79,7 @@ def from_channels(source: object, image: Image, axis: int, names: Sequence[str] 
             "probabilities. Save the one that is meant, alone."
         )
     first = int(layers.sum(axis=0, dtype=np.float32).min() >= 1 - _ROUNDING)
-    titles = names if len(names) == len(layers) else [""] * len(layers)
-    segments = [Segment(k + 1 - first, titles[k], k) for k in range(first, len(layers))]
+    segments = [Segment(k + 1 - first, layer=k) for k in range(first, len(layers))]
     if first:
         said = f"The first of its {len(layers)} layers is the background, and the others are labels from 1."
     else:

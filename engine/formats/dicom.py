@@ -146,14 +146,12 @@ def _check_even_pixels(frames: Sequence[Frame], source: Path) -> None:
 
 def _in_space(frames: list[Frame], source: Path) -> tuple[list[Frame], float | None, World | None]:
     """The frames in order along their normal, the distance between them, and their world."""
-    cosines = frames[0].numbers("ImageOrientationPatient", 6)
+    axes = frames[0].axes
     found = [place for frame in frames if (place := frame.numbers("ImagePositionPatient", 3)) is not None]
-    if cosines is None or len(found) < len(frames) or (len(frames) > 1 and not np.ptp(found, axis=0).any()):
+    if axes is None or len(found) < len(frames) or (len(frames) > 1 and not np.ptp(found, axis=0).any()):
         return frames, abs(frames[0].number("SpacingBetweenSlices") or 0) or None, None
-    others = (frame.numbers("ImageOrientationPatient", 6) for frame in frames)
-    if any(each is not None and np.abs(each - cosines).max() > 0.01 for each in others):
+    if any((own := frame.axes) is not None and np.abs(own - axes)[:, 1:].max() > 0.01 for frame in frames):
         raise InputError(f"The planes of {source} are not parallel, as when one is a localiser. Remove the odd ones.")
-    axes = np.column_stack([np.cross(cosines[:3], cosines[3:]), cosines[3:], cosines[:3]])
     order = np.argsort(np.array(found) @ axes[:, 0], kind="stable")
     places = (np.array(found)[order] - found[order[0]]) @ axes
     gaps = np.diff(places[:, 0])

@@ -53,6 +53,13 @@ class Frame:
         return None if (values := self.numbers(keyword, 1)) is None else float(values[0])
 
     @property
+    def axes(self) -> np.ndarray | None:
+        """As `World` has them: along its normal, down its columns and along its rows."""
+        if (cosines := self.numbers("ImageOrientationPatient", 6)) is None:
+            return None
+        return np.column_stack([np.cross(cosines[:3], cosines[3:]), cosines[3:], cosines[:3]])
+
+    @property
     def is_inverted(self) -> bool:
         """Whether its least value is shown as white."""
         return (
@@ -185,13 +192,13 @@ def read_values(frames: Sequence[Frame], invert: bool) -> tuple[np.ndarray, floa
 
 
 def _stored(path: Path, header: Any) -> np.ndarray:
-    import imagecodecs
     from pydicom import encaps, pixels
 
     syntax, count = header.file_meta.TransferSyntaxUID, int(header.get("NumberOfFrames") or 1)
     try:
         if syntax == _JPEG_EXTENDED and header.BitsStored > 8:
-            # pydicom's only decoder for it is under the GPL.
+            import imagecodecs  # pydicom's only decoder for it is under the GPL.
+
             streams = encaps.generate_frames(header.PixelData, number_of_frames=count)
             return np.stack([imagecodecs.jpeg8_decode(stream) for stream in streams])
         data = pixels.pixel_array(header)

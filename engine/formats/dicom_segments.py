@@ -8,7 +8,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.channels import check_shape, from_layers
-from deepvct.engine.formats.dicom_frames import Frame, read_header
+from deepvct.engine.formats.dicom_frames import Frame
 from deepvct.engine.formats.volumes import Image, Segment, World, turned
 from deepvct.engine.volume import Grid, Volume, triple
 
@@ -22,17 +22,15 @@ def read_segmentation(frames: Sequence[Frame], source: Path) -> Image:
 
     if len({frame.path for frame in frames}) > 1:
         raise InputError(f"{source} holds several DICOM Segmentations. Choose one file.")
-    header = read_header(frames[0].path)
+    header = frames[0].header
     described = [each for each in header.SegmentSequence if each.SegmentNumber]
     segments = [Segment(int(each.SegmentNumber), str(each.SegmentLabel), k) for k, each in enumerate(described)]
     options = {"segment_numbers": [each.number for each in segments], "combine_segments": False}
     places = [frame.numbers("ImagePositionPatient", 3) for frame in frames]
-    cosines = frames[0].numbers("ImageOrientationPatient", 6)
-    if cosines is None or any(place is None for place in places):
+    if (axes := frames[0].axes) is None or any(place is None for place in places):
         planes = _by_source(highdicom.seg.Segmentation.from_dataset(header, copy=False), source, options)
         flat = Image(planes[..., 0], (None,) * (planes.ndim - 1), None, SEGMENTATION)
         return from_layers(flat, list(np.moveaxis(planes, -1, 0)), segments)
-    axes = np.column_stack([np.cross(cosines[:3], cosines[3:]), cosines[3:], cosines[:3]])
     heights = np.sort(np.array(places) @ axes[:, 0])
     gap_mm = _plane_spacing(frames[0], np.diff(heights), source)
     check_shape(source, (len(segments), round(np.ptp(heights) / gap_mm) + 1, header.Rows, header.Columns))

@@ -1,5 +1,6 @@
 """Writing so that a kill or a full disk never leaves half a file under the real name."""
 
+import io
 import json
 import os
 import re
@@ -67,14 +68,19 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON ({error}). Restore it from a copy, or remove it.") from None
 
 
-def read_text(path: Path, limit_bytes: int) -> str:
-    """A file that a person wrote, as UTF-8."""
+def read_bytes(path: Path, limit_bytes: int) -> bytes:
     try:
         if path.stat().st_size > limit_bytes:
             raise InputError(f"{path} is larger than the limit of {limit_bytes:,} bytes. Is it the right file?")
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """A file that a person wrote, as UTF-8."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, limit_bytes)), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
 

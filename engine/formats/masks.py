@@ -126,9 +126,12 @@ class MaskSet:
     def __init__(self, paths: Iterable[Path], label: Label) -> None:
         self.paths, self.label = list(paths), labels_named(label)
         self.open = functools.lru_cache(maxsize=1)(MaskFile)
+        self._holds: dict[int | str, bool] = {}
 
     def has(self, label: int | str) -> bool:
-        return any(self.open(path).find(label) for path in self.paths)
+        if label not in self._holds:
+            self._holds[label] = any(self.open(path).find(label) for path in self.paths)
+        return self._holds[label]
 
     @functools.cached_property
     def is_plain(self) -> bool:

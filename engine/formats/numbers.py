@@ -100,11 +100,11 @@ def _settled_mark(text: str, in_column: set[str], in_table: set[str], separator:
     seen = [mark for mark, pattern in _AMBIGUOUS.items() if pattern.search(text)]
     if in_column:
         return next(iter(in_column)) if len(in_column) == 1 else None
-    if seen == ["."] and separator == "," and in_table != {","}:
-        return "."
-    if len(in_table) == 1:
+    if seen == ["."] and separator == ",":
         # Another column's 3,5 may be a list, so alone it does not turn a point into a thousands separator.
-        return None if seen == ["."] and separator == "," else next(iter(in_table))
+        return None if in_table == {","} else "."
+    if len(in_table) == 1:
+        return next(iter(in_table))
     if len(seen) > 1 or _HUNDREDS.search(text):
         return None
     return seen[0] if seen == ["."] or separator == ";" else None

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from deepvct.engine.errors import InputError
+from deepvct.engine.formats.files import read_bytes
 
 MAX_BYTES = 200 * 10**6
 TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -32,12 +33,7 @@ class Sheet:
 
 
 def read_sheets(path: Path) -> list[Sheet]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes. Is it the right file?")
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    content = read_bytes(path, MAX_BYTES)
     if content.startswith(_OLD_EXCEL):
         raise InputError(f"{path} is an Excel 97 workbook, or has a password. Save it as plain .xlsx or as CSV.")
     return _workbook(path, content) if content.startswith(b"PK\x03\x04") else _text(path, content)

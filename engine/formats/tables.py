@@ -164,22 +164,37 @@ def _header(sheet: Sheet, choices: Sequence[set[str]]) -> list[str] | None:
 
 
 def _table(source: str, sheet: Sheet, headings: list[str]) -> Table:
-    names = [plain_name(heading) for heading in headings]
     lines, notes = _body(source, sheet, headings)
-    units, first = [""] * len(names), next(iter(lines), 0)
+    units, first = [""] * len(headings), next(iter(lines), 0)
     if lines and all(_UNIT_CELL.fullmatch(cell) or cell in ("", "-") for cell in lines[first]):
         units = lines.pop(first)
         notes.append(first)
     summaries = _summaries(lines)
     lines = {number: cells for number, cells in lines.items() if number not in summaries}
-    columns, faults = dict[str, Sequence[str]](), {}
+    shared, columns = _columns(source, headings, units, lines, sheet.separator)
+    records = zip(lines, zip(*columns.values(), strict=True), strict=True)
+    rows = [Row(number, dict(zip(columns, cells, strict=True)), shared) for number, cells in records]
+    remarks = _left_out(source, notes, "comments, units or repeated headers")
+    remarks += _left_out(source, summaries, "totals or means")
+    marked = [str(number) for number, cells in lines.items() if re.match(r"#(?!N/A)", cells[0])]
+    if 0 < len(marked) < len(lines):
+        listed = ", ".join(marked[:_MOST_LISTED])
+        remarks.append(f"In {source}, rows that begin with # hold values, and were used: lines {listed}.")
+    return Table(shared, rows, remarks)
+
+
+def _columns(
+    source: str, headings: list[str], units: list[str], lines: Mapping[int, list[str]], separator: str
+) -> tuple[Columns, dict[str, Sequence[str]]]:
+    """What the rows share, and the cells of each named column."""
+    names, columns, faults = [plain_name(heading) for heading in headings], dict[str, Sequence[str]](), {}
     by_column = zip(*lines.values(), strict=True) if lines else [()] * len(names)
     for name, cells in zip(names, by_column, strict=True):
         if name and columns.setdefault(name, cells) != cells:
             faults[name] = f"{source} has two columns named '{name}'. Rename one."
     titles = dict(zip(names, headings, strict=True))
     with_units = {name: f"{titles[name]} {unit}" for name, unit in zip(names, units, strict=True)}
-    formats, doubts = number_formats(columns, with_units, sheet.separator), {}
+    formats, doubts = number_formats(columns, with_units, separator), {}
     for name, doubt in ((name, each.doubt) for name, each in formats.items() if each.doubt):
         number, cell = next(
             pair
@@ -192,21 +207,7 @@ def _table(source: str, sheet: Sheet, headings: list[str]) -> Table:
         if (bare := plain_name(_UNIT.sub("", titles[name]))) not in columns and aliases.setdefault(bare, name) != name:
             faults[bare] = f"{source} has both {titles[aliases[bare]]} and {titles[name]}. Name one in full."
             aliases[bare] = bare
-    shared = Columns(source, formats, aliases, faults, doubts)
-    records = zip(lines, zip(*columns.values(), strict=True), strict=True)
-    rows = [Row(number, dict(zip(columns, cells, strict=True)), shared) for number, cells in records]
-    remarks = _left_out(source, notes, "comments, units or repeated headers") + _left_out(
-        source, summaries, "totals or means"
-    )
-    if (
-        0
-        < len(marked := [str(number) for number, cells in lines.items() if re.match(r"#(?!N/A)", cells[0])])
-        < len(lines)
-    ):
-        remarks.append(
-            f"In {source}, rows that begin with # hold values, and were used: lines {', '.join(marked[:_MOST_LISTED])}."
-        )
-    return Table(shared, rows, remarks)
+    return Columns(source, formats, aliases, faults, doubts), columns
 
 
 def _body(source: str, sheet: Sheet, headings: list[str]) -> tuple[dict[int, list[str]], list[int]]:

@@ -9,7 +9,7 @@ import numpy as np
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.volumes import World
 from deepvct.engine.phantoms.label_tables import LEFT_OUT, Label
-from deepvct.engine.phantoms.patients import Breast, find_breast
+from deepvct.engine.phantoms.patients import Breast, find_breast, narrows
 from deepvct.engine.phantoms.phantom import AIR, Phantom, Role, Tissue, seated_grid
 from deepvct.engine.volume import Volume
 
@@ -87,9 +87,7 @@ def import_phantom(
     last = np.array([planes[-1], rows[-1], np.flatnonzero(areas)[-1]])
     labels = labels[tuple(slice(low, high + 1) for low, high in zip(first, last, strict=True))]
     grid = seated_grid(labels.shape, volume.grid.spacing_mm)
-    # A breast is widest at the chest wall, and narrows to the nipple.
-    end = max(1, labels.shape[2] // 10)
-    turned = bool(areas[last[2] + 1 - end : last[2] + 1].sum() > 2 * areas[first[2] : first[2] + end].sum())
+    turned = narrows(areas[::-1])
     if turned:
         labels, first[1:] = labels[:, ::-1, ::-1], last[1:]
         remarks.append("The breast pointed toward -x, so it was scanned turned by 180° about z.")

@@ -45,8 +45,8 @@ def find_breast(
     heights = _front(solid := coarse > 0) * spacing[2]
     if (pair := _two_breasts(heights, spacing)) is None:
         areas = solid.sum(axis=(0, 1)), solid.sum(axis=(0, 2))
-        is_frontal = _narrows(areas[0]) and not (_narrows(areas[1]) or _narrows(areas[1][::-1]))
-        if is_frontal or (breast and _narrows(areas[0])):
+        is_frontal = narrows(areas[0]) and not (narrows(areas[1]) or narrows(areas[1][::-1]))
+        if is_frontal or (breast and narrows(areas[0])):
             return volume, own, "The one breast in the file points to the patient's front, by its header."
         if breast:
             raise InputError(
@@ -80,8 +80,8 @@ def _front(inside: np.ndarray) -> np.ndarray:
     return (inside.shape[2] - inside[..., ::-1].argmax(axis=2)) * inside.any(axis=2)
 
 
-def _narrows(areas: np.ndarray) -> bool:
-    """Whether cross-sections are under half as large at the end as at their largest, which lies near the start."""
+def narrows(areas: np.ndarray) -> bool:
+    """Whether the last tenth of an object's cross-sections is under half as large as the first, as toward a nipple."""
     held = areas[np.flatnonzero(areas)[0] : np.flatnonzero(areas)[-1] + 1]
     tenth = max(1, len(held) // 10)
     return bool(held[:tenth].sum() > 2 * held[-tenth:].sum())
@@ -89,7 +89,6 @@ def _narrows(areas: np.ndarray) -> bool:
 
 def _two_breasts(heights: np.ndarray, spacing: np.ndarray) -> tuple[_Mound, _Mound] | None:
     """The patient's right and left one. A coronal plane moves back from the nipples until they meet at the sternum."""
-    tips = None
     levels = np.arange(heights.max() - _LEAST_HEIGHT_MM, -spacing[2] / 2, -spacing[2]).clip(0)
     for level in levels:
         regions, count = ndimage.label(heights > level)

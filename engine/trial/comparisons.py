@@ -78,9 +78,9 @@ def split(
         labels = groups_of(rows[by])
         tables = {name: _values(held, metric, counts) for name, held in rows.groupby(labels, observed=True)}
         means += [(arm, model, name, *mean_estimate(table, bounds)) for name, table in tables.items()]
-        # The jackknife's values are no sample, so a pooled figure has intervals but no test by rank.
         # In a test a patient stays in one group, that of the first case, or the groups would not be independent.
         is_first = labels == labels.groupby(rows["group"]).transform("first")
+        # The jackknife's values are no sample, so a pooled figure has intervals but no test by rank.
         apart = rows[is_first].groupby(labels[is_first], observed=True) if metric != POOLED_AUC else ()
         values = {name: defined(_values(held, metric, counts)).mean(axis=0) for name, held in apart}
         overall, pairs = significance.kruskal_wallis(list(values.values())), list(combinations(values, 2))

@@ -40,13 +40,13 @@ class Inputs:
         return cls(subjects, files, outsiders, weights, scores and file_hash(scores), _phantom_files(trial))
 
     @staticmethod
-    def check(trial: Trial) -> list[str]:
+    def check(trial: Trial, cases: Collection[Case]) -> list[str]:
         """Refuse a file that is missing or unfit, without fetching anything, and return remarks on the others.
 
         A Python model's object may come later.
         """
         _phantom_files(trial)
-        outsiders = Outsiders(trial, list(find_subjects(trial)), dict.fromkeys(trial.models))
+        outsiders = Outsiders(trial, list(cases), dict.fromkeys(trial.models))
         if scores := getattr(trial.task, "scores", None):
             file_hash(scores)
         return outsiders.remarks

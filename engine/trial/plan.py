@@ -34,9 +34,9 @@ from deepvct.engine.trial.cohort import distinct_phantoms
 from deepvct.engine.trial.costs import model_costs
 from deepvct.engine.trial.lineage import trainings
 from deepvct.engine.trial.pool import cores, count_workers, free_memory_bytes
-from deepvct.engine.trial.preflight import inconclusive, preflight
+from deepvct.engine.trial.preflight import Subjects, inconclusive, preflight
 from deepvct.engine.trial.spec import Arm, Trial
-from deepvct.engine.trial.subjects import Subject, find_subjects
+from deepvct.engine.trial.subjects import Subject
 from deepvct.engine.volume import MAX_VOXELS, Grid
 
 _WORKER_BYTES, _TORCH_BYTES = 0.4e9, 1.0e9
@@ -80,10 +80,10 @@ class _Cost:
     """Of a study."""
 
 
-def plan_trial(trial: Trial, workers: int | None = None, device: Device = CPU) -> Plan:
+def plan_trial(trial: Trial, subjects: Subjects, workers: int | None = None, device: Device = CPU) -> Plan:
     if workers is not None and workers < 1:
         raise InputError(f"A run needs at least one worker, not {workers}. Leave the number out to have it chosen.")
-    arms, subjects = trial.arms(), find_subjects(trial)
+    arms = trial.arms()
     cases, count = len(subjects), Counter(case.split for case in subjects)
     largest, imported = _largest(trial, [each for each in subjects.values() if each])
     costs = {name: _cost(trial.task, name, arm, len(arms) > 1, largest) for name, arm in arms.items()}
