@@ -112,6 +112,10 @@ class Image:
             )
         return Volume(self.planes, self.frame())
 
+    def require_finite(self) -> None:
+        if not np.isfinite(self.data).all():
+            raise InputError(f"{self.source} holds NaN or infinite values. Replace them, for example by 0.")
+
     def segment(self, segment: Segment) -> np.ndarray:
         """Its mask, or its probability."""
         layer = self.layers[segment.layer] if self.layers else self.data

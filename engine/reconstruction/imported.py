@@ -41,8 +41,7 @@ def seat(image: Image, outline: Image | None = None, thickness_mm: float | None 
     """
     if image.data.ndim != 3:
         raise InputError(f"{image.source} is one plane, but the models label volumes. Give a reconstructed volume.")
-    if not np.isfinite(image.data).all():
-        raise InputError(f"{image.source} holds NaN or infinite values. Replace them, for example by 0.")
+    image.require_finite()
     stored, world = image.volume(), image.world or OUR_WORLD
     check_scale(image.source, stored.grid)
     given = outline and Volume(resampled(placed(outline, image), stored.grid) > 0.5, stored.grid)

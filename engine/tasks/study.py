@@ -31,6 +31,9 @@ class Given:
     mask: "Image | None" = None
     row: "Row | None" = None
 
+    def __post_init__(self) -> None:
+        self.image.require_finite()
+
 
 @dataclass(frozen=True, eq=False)
 class Tested:

@@ -282,3 +282,10 @@ def test_black_on_white_and_segments_of_other_names_or_numbers_are_refused(tmp_p
         engine.score(first, second, label=1)
     with pytest.raises(engine.InputError, match="no such label as 'mass'"):
         engine.score(first, write_segmentation(tmp_path / "c.dcm", sources, masks[..., :1], ["Cyst"]), label="mass")
+
+
+def test_a_cohorts_image_that_holds_nan_is_refused_and_not_blanked(tmp_path):
+    image = save(tmp_path / "image.nii", np.where(GREYS > 10, GREYS, np.nan).astype("f4"))
+    mask = save(tmp_path / "mask.nii", (LABELS == 2).astype("u1"))
+    with pytest.raises(engine.InputError, match="holds NaN"):
+        study_sample(LesionRoi(), Subject(Files(of="images"), "a", "g", image, mask, None))
