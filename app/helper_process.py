@@ -6,12 +6,12 @@ import pkgutil
 import sys
 
 from deepvct.engine.errors import explain
-from deepvct.engine.trial.pool import exit_with, give_way
+from deepvct.engine.trial.pool import exit_with, lower_priority
 
 
 def main() -> None:
     exit_with(int(sys.argv[1]))
-    give_way(5)
+    lower_priority(5)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not land among the answers.
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]

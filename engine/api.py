@@ -13,7 +13,7 @@ from deepvct.engine.formats.files import discard
 from deepvct.engine.formats.ledger import publishing
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.progress import Listener, Progress, ignore
-from deepvct.engine.trial.claim import check_folder, claimed, is_done
+from deepvct.engine.trial.claim import check_folder, is_done, lock_run_folder
 from deepvct.engine.trial.cluster import connect
 from deepvct.engine.trial.files import make_trial
 from deepvct.engine.trial.folder import Run, is_run
@@ -104,7 +104,7 @@ def _run(
     planned = plan_trial(trial, inputs.subjects, workers, chosen)
     stored = sum(path.stat().st_size for path in (folder / "store").rglob("*")) if is_run(folder) else 0
     require_room(0 if scheduler else planned.memory_gb * 1e9, planned.disk_gb * 1e9 - stored, folder)
-    with claimed(trial, inputs.key, folder, f"a Dask cluster ({device})" if scheduler else chosen.name):
+    with lock_run_folder(trial, inputs.key, folder, f"a Dask cluster ({device})" if scheduler else chosen.name):
         for path in damaged:
             discard(path)
         crew = Cluster(scheduler, folder.absolute()) if scheduler else planned.workers

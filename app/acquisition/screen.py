@@ -117,13 +117,13 @@ class AcquisitionScreen(Screen):
     def _results(self) -> Any:
         self.spectrum = Plot("Energy, keV", "Share a keV")
         self.spectrum.setMaximumHeight(220)
-        self.facts, self.error = label("", wrap=True), label("", "error", wrap=True)
+        self.metadata, self.error = label("", wrap=True), label("", "error", wrap=True)
         self._status = label("", "quiet", wrap=True)
         self.projection, self.planes = SliceView(Link(self), counted="view"), SliceView(Link(self))
         views = (("Projection", self.projection), ("Reconstruction", self.planes))
         self._images = holder(row(*(column(label(title, "heading"), (view, 1)) for title, view in views)))
         self.error.hide()
-        return holder(column((self.spectrum, 2), self.facts, self.error, (self._images, 5), self._status, margin=8))
+        return holder(column((self.spectrum, 2), self.metadata, self.error, (self._images, 5), self._status, margin=8))
 
     def _choose_file(self) -> None:
         if path := dialogs.file_to_open(self, "Open a system", "System files (*.yaml *.yml)"):
@@ -169,7 +169,7 @@ class AcquisitionScreen(Screen):
         own, uniform = (
             f"{dose:.2f} mGy" if dose else "undefined" for dose in (exposure["mgd_mgy"], exposure["uniform_mgd_mgy"])
         )
-        self.facts.setText(
+        self.metadata.setText(
             f"{exposure['kvp']:g} kVp, {exposure['mas']:.1f} mAs ({exposure['control']})\n"
             f"HVL {exposure['hvl_mm_al']:.3f} mm Al, air kerma {exposure['air_kerma_mgy']:.2f} mGy\n"
             f"Glandular dose {own}; if uniform, {uniform}"
@@ -191,7 +191,7 @@ class AcquisitionScreen(Screen):
         for view in (self.projection, self.planes):
             view.display(None)
         self.spectrum.draw_lines({})
-        self.facts.clear()
+        self.metadata.clear()
         self._status.clear()
 
     def _play(self) -> None:

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QDialog, QTabWidget, QWidget
 
 from deepvct.app.helper import Helper
 from deepvct.app.viewers.plots import TimePlot
-from deepvct.app.viewers.views import Views
+from deepvct.app.viewers.views import ViewGrid
 from deepvct.app.widgets import TextTable, button, column, combo, holder, label, row, show_text, splitter
 
 _QUEUE, _ALL = "Those that need a reader", "All images"
@@ -28,7 +28,7 @@ class AcrDesk(QDialog):
         self._drafts: dict[int, list[float]] = {}
         self._drawn: int | None = None
         self.target = 0
-        self.table, self.views, self.trend = TextTable(), Views(), TimePlot()
+        self.table, self.views, self.trend = TextTable(), ViewGrid(), TimePlot()
         self.shown, self.figure = combo([_QUEUE, _ALL], self._list), combo(_TRENDS, self._draw_trend)
         self.status, self._reason = label("", "heading"), label("", "quiet", wrap=True)
         sheet = button("Printable sheet", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(folder / "sheet.html")))

@@ -30,7 +30,7 @@ class Opened:
     """Every so many rows and columns are shown."""
     has_scale: bool
     window: tuple[float, float]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     text: str
     is_phantom: bool
     """Whether it is a volume of a few labels, and no mask."""
@@ -38,20 +38,20 @@ class Opened:
 
 def open_image(path: Path) -> Opened:
     image = read_image(path)
-    facts, planes, has_scale = facts_of(image), image.planes, None not in image.spacing_mm
+    metadata, planes, has_scale = facts_of(image), image.planes, None not in image.spacing_mm
     step = max(math.ceil(math.sqrt(planes.size / _MOST_VOXELS)), math.ceil(max(planes.shape[1:]) / _MOST_A_SIDE))
     data, spacing = planes[:, ::step, ::step][:, ::-1], image.volume().grid.spacing_mm if has_scale else (1, 1, 1)
     data = np.nan_to_num(data, posinf=0, neginf=0) if data.dtype.kind == "f" else np.ascontiguousarray(data)
     some = data.ravel()[:: 1 + data.size // 10**6]
     kinds = np.unique(some)
     low, high = (kinds[0], kinds[-1]) if len(kinds) <= _MOST_LABELS else np.percentile(some, [0.5, 99.5])
-    facts["remarks"] += [f"One in {step} rows and columns is shown."] * (step > 1)
-    facts["remarks"] += ["It lacks a spacing, so its voxels are drawn as cubes."] * (not has_scale)
+    metadata["remarks"] += [f"One in {step} rows and columns is shown."] * (step > 1)
+    metadata["remarks"] += ["It lacks a spacing, so its voxels are drawn as cubes."] * (not has_scale)
     volume = Volume(data, Grid(data.shape, triple(np.multiply(spacing, (1, step, step))), (0, 0, 0)))
     is_labelled = 1 < int(np.count_nonzero(kinds)) <= _MOST_LABELS and not (kinds % 1).any()
     is_phantom = has_scale and image.data.ndim == 3 and is_labelled and not image.format.startswith("DICOM")
     window = (float(low), float(high) if high > low else float(low) + 1)
-    return Opened(volume, step, has_scale, window, facts, _as_text(facts), is_phantom)
+    return Opened(volume, step, has_scale, window, metadata, _as_text(metadata), is_phantom)
 
 
 @functools.lru_cache(maxsize=1)
@@ -91,7 +91,7 @@ def acr_view(folder: Path, number: int, scores: list[float], marked: int) -> Vie
     return boxes_view(read_bundle(folder / "pictures.npz")[str(number)], scores, "", marked)
 
 
-def _as_text(facts: dict[str, Any]) -> str:
+def _as_text(metadata: dict[str, Any]) -> str:
     with contextlib.redirect_stdout(io.StringIO()) as text:
-        show_figures({name.replace("_", " "): value for name, value in facts.items()})
+        show_figures({name.replace("_", " "): value for name, value in metadata.items()})
     return text.getvalue()

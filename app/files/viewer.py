@@ -30,12 +30,12 @@ class ImageViewer(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle(path.name)
         self._path, self._helper, self._seed = path, helper, list[int]()
-        self._opened, self.link, facts = opened, Link(self), opened.facts
+        self._opened, self.link, metadata = opened, Link(self), opened.metadata
         self.link.window = opened.window
         self.link.keep_inside(opened.volume.grid)
-        toward = facts["axes_toward"] or []
+        toward = metadata["axes_toward"] or []
         sides = [_SIDES[_OPPOSITE[letter] if k == len(toward) - 2 else letter] for k, letter in enumerate(toward)]
-        names, is_volume = ["", "", "", *sides][-3:], len(facts["shape"]) == 3
+        names, is_volume = ["", "", "", *sides][-3:], len(metadata["shape"]) == 3
         axes = [(0, 1, 2), (1, 0, 2), (2, 0, 1)][: 3 if is_volume else 1]
         self.views = [
             SliceView(self.link, Facing("", *each, "", names[each[2]], names[each[1]]), has_scale=opened.has_scale)
@@ -46,8 +46,8 @@ class ImageViewer(QDialog):
         self.probe = label("", "quiet")
         self.probe.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.link.probed.connect(self._probe)
-        self.facts = label(opened.text, wrap=True)
-        self.facts.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.metadata = label(opened.text, wrap=True)
+        self.metadata.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         uses = {"Find its dense tissue…": self.wants_prediction, "Use it as a phantom…": self.wants_phantom}
         actions = [button(text, lambda each=signal: each.emit(path)) for text, signal in uses.items() if is_volume]  # type: ignore[misc]
         across = [(column(*((view, 1) for view in self.views[1:])), 1)] * is_volume
@@ -75,14 +75,14 @@ class ImageViewer(QDialog):
             self.lesion,
             self._save,
         )
-        side = scrolling(column(self.facts, *tool, None, *actions, margin=6), 260)
+        side = scrolling(column(self.metadata, *tool, None, *actions, margin=6), 260)
         self.setLayout(column(splitter("", (images, 860), (side, 300)), margin=8))
         self.resize(1180, 700)
 
     def _stored(self, index: tuple[int, ...]) -> list[int]:
         """A shown voxel's indices in the file."""
         stored, step = (index[0], self._opened.volume.grid.shape[1] - 1 - index[1], index[2]), self._opened.step
-        return np.multiply(stored, (1, step, step))[-len(self._opened.facts["shape"]) :].tolist()
+        return np.multiply(stored, (1, step, step))[-len(self._opened.metadata["shape"]) :].tolist()
 
     def _probe(self, point: np.ndarray) -> None:
         if (index := index_at(self._opened.volume.grid, point)) is not None:

@@ -15,7 +15,7 @@ from deepvct.engine.formats.files import write_json
 from deepvct.engine.progress import Listener
 from deepvct.engine.trial.files import parse_changes
 from deepvct.engine.trial.idle import without_idle_settings
-from deepvct.engine.trial.pool import exit_with, give_way
+from deepvct.engine.trial.pool import exit_with, lower_priority
 
 
 def _run(request: dict[str, Any], folder: Path, listener: Listener) -> None:
@@ -85,7 +85,7 @@ def _tool(request: dict[str, Any], folder: Path, listener: Listener) -> None:
 
 def main() -> None:
     exit_with(int(sys.argv[1]))
-    give_way(15)
+    lower_priority(15)
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # All that is printed goes to the log.
     job = json.load(sys.stdin)

@@ -72,7 +72,7 @@ class PhantomScreen(Screen):
         self.tissues = QListWidget()
         self.tissues.setFixedWidth(150)
         self.tissues.itemChanged.connect(self._tissue_toggled)
-        self.facts, self.probe, self.error = (
+        self.metadata, self.probe, self.error = (
             label("Making the first preview…", "heading"),
             label("", "quiet"),
             label("", "error", wrap=True),
@@ -139,11 +139,11 @@ class PhantomScreen(Screen):
             self.tissues,
             label("A half tick shows it in the slices only.", "quiet", wrap=True),
         )
-        return column(row(self.facts, None, label("A click"), self.placing), (row((grid, 1), legend), 1))
+        return column(row(self.metadata, None, label("A click"), self.placing), (row((grid, 1), legend), 1))
 
     def _say_compiling(self, is_compiled: bool) -> None:
         if not is_compiled:
-            self.facts.setText("Compiling the kernels for this processor, once…")
+            self.metadata.setText("Compiling the kernels for this processor, once…")
 
     def _edit_labels(self) -> None:
         if isinstance(file := self._document.subject, PhantomFile):
@@ -177,11 +177,11 @@ class PhantomScreen(Screen):
         if preview["tissues"] != self.preview.get("tissues"):
             self._list_tissues(preview["tissues"])
         self.preview, measures, grid = preview, preview["measures"], preview["labels"].grid
-        self.facts.setText(
+        self.metadata.setText(
             f"{measures['thickness_mm']:.1f} mm thick    {measures['breast_ml']:.0f} mL    "
             f"{measures['dense_share']:.1%} dense    {measures['gland_share']:.1%} gland"
         )
-        self.facts.setToolTip(
+        self.metadata.setToolTip(
             "Dense: the share of the breast's volume that is dense tissue. Gland: the share that is gland."
         )
         self.error.hide()

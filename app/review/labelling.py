@@ -216,13 +216,13 @@ class LabellingReview(QWidget):
             name for name in rows.columns if name == "file" or (name.startswith("phantom.") and name.count(".") == 1)
         ]
         found = rows[rows["case"] == self.cases.current]
-        facts = [
+        metadata = [
             f"{name.removeprefix('phantom.').replace('_', ' ')} {_short(value)}"
             for name in drawn
             for value in found[name]
         ]
         self.panels.caption.setText(
-            problem or "  ·  ".join([self.cases.current, *facts, f"threshold {self.threshold:.3g}"])
+            problem or "  ·  ".join([self.cases.current, *metadata, f"threshold {self.threshold:.3g}"])
         )
 
     def _open_row(self, index: int) -> None:

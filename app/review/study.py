@@ -12,7 +12,7 @@ from deepvct.app.helper import Helper
 from deepvct.app.review.cases import Cases
 from deepvct.app.review.reading import Choice, Results
 from deepvct.app.viewers.plots import Plot
-from deepvct.app.viewers.views import Views
+from deepvct.app.viewers.views import ViewGrid
 from deepvct.app.widgets import (
     Export,
     TextTable,
@@ -40,7 +40,7 @@ class StudyReview(QWidget):
         self._helper = helper
         self._results: Results
         self._choices: dict[str, Choice] = {}
-        self.cases, self.views = Cases(), Views()
+        self.cases, self.views = Cases(), ViewGrid()
         self.model = combo([], self._choose, letters=26)
         self.title, self.warning, self._problem = (
             label("", "heading"),

@@ -23,7 +23,7 @@ _STEPS = (
 )
 
 
-class Card(QFrame):
+class TemplateTile(QFrame):
     chosen = Signal(str, str, bool)
     """The template, its scale, and whether to run it at once."""
 
@@ -71,7 +71,7 @@ class StartScreen(Screen):
     def __init__(self, helper: Helper) -> None:
         super().__init__()
         paths = resources.catalogue("templates")
-        self.cards = {name: Card(name, paths[name], helper) for name in dict.fromkeys([_FIRST, *paths])}
+        self.cards = {name: TemplateTile(name, paths[name], helper) for name in dict.fromkeys([_FIRST, *paths])}
         grid = QGridLayout()
         for place, card in enumerate(self.cards.values()):
             card.chosen.connect(self.wants_template)

@@ -14,7 +14,7 @@ from deepvct.engine.tasks.findings import View
 _FLAT = Facing("", 0, 1, 2)
 
 
-class Views(QWidget):
+class ViewGrid(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.link, self._grid, self._legends = Link(self), QGridLayout(), row()

@@ -14,7 +14,7 @@ from deepvct.engine.bench.measures import Seconds, peak_bytes, timed
 from deepvct.engine.formats.layers import write_layers
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.spec import Physics, System, load_system
-from deepvct.engine.kernels.device import Card, Device, choose_device
+from deepvct.engine.kernels.device import CudaDevice, Device, choose_device
 from deepvct.engine.phantoms.compartments import make_phantom
 from deepvct.engine.phantoms.outline import Outline
 from deepvct.engine.phantoms.spec import PhantomSpec, Texture
@@ -100,7 +100,7 @@ def measure_case(work: Workload, device_kind: str) -> dict[str, Any]:
         "peak_memory_gb": peak / 1e9,
         "stage_seconds": {stage: median(each[stage] for each in staged) for stage in staged[0]},
     }
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         figures["card_seconds"] = median(_card_seconds(work, index, device) for index in rounds)
     return figures
 
@@ -118,7 +118,7 @@ def measure_texture(work: Workload, device_kind: str) -> dict[str, float]:
     return {"seconds": median(each.wall for each in rounds), "cpu_seconds": median(each.cpu for each in rounds)}
 
 
-def _card_seconds(work: Workload, index: int, card: Card) -> float:
+def _card_seconds(work: Workload, index: int, card: CudaDevice) -> float:
     """How long the card is busy with kernels and with copies in and out. PyTorch's profiler sees CuPy's work too."""
     from torch.profiler import ProfilerActivity, profile
 

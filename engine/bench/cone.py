@@ -7,7 +7,7 @@ import numpy as np
 
 from deepvct.engine.bench.measures import timed
 from deepvct.engine.bench.rtk import comparison, joseph, rtk_geometry, run_filter, volume_image
-from deepvct.engine.imaging.geometry import Views, axis_height_mm, on_support, views_of
+from deepvct.engine.imaging.geometry import ProjectionGeometry, axis_height_mm, on_support, views_of
 from deepvct.engine.imaging.orbit import fans_of
 from deepvct.engine.imaging.spec import System
 from deepvct.engine.kernels.cone import project_cone
@@ -43,7 +43,7 @@ def compare_cone(with_rtk: bool, voxel_mm: float = 0.5, views: int = 180, rounds
     return {"cone_forward_vs_rtk": found["forward"]["ratio"], "fdk_vs_rtk": found["fdk"]["ratio"], "ct": found}
 
 
-def _rtk_fdk(images: np.ndarray, views: Views, grid: Grid, system: System) -> tuple[np.ndarray, float]:
+def _rtk_fdk(images: np.ndarray, views: ProjectionGeometry, grid: Grid, system: System) -> tuple[np.ndarray, float]:
     """RTK turns about its y and filters along its detector's first axis, so its (x, y, z) is our (y, x, z)."""
     swap, axis = [0, 2, 1], np.array([axis_height_mm(system), 0, 0])
     source, corner = ((each - axis)[:, swap] for each in (views.source, views.corner))

@@ -14,7 +14,7 @@ import numpy as np
 from deepvct.engine.bench.case import Workload, time_stored
 from deepvct.engine.bench.measures import timed
 from deepvct.engine.errors import DeepVctError
-from deepvct.engine.imaging.geometry import Views, on_support, views_of
+from deepvct.engine.imaging.geometry import ProjectionGeometry, on_support, views_of
 from deepvct.engine.imaging.projection import fit_basis, project
 from deepvct.engine.imaging.spectrum import tube_spectrum
 from deepvct.engine.phantoms.compartments import make_phantom
@@ -64,7 +64,7 @@ def compare_with_rtk(work: Workload) -> dict[str, Any]:
     }
 
 
-def _compare_backward(images: np.ndarray, views: Views, grid: Grid, rounds: int) -> dict[str, Any]:
+def _compare_backward(images: np.ndarray, views: ProjectionGeometry, grid: Grid, rounds: int) -> dict[str, Any]:
     our_seconds, rtk_seconds = [], []
     for _ in range(rounds):
         ours, seconds = timed(lambda: back_project(images, views, grid))
@@ -94,14 +94,14 @@ def comparison(our_seconds: float, rtk_seconds: float, ours: np.ndarray, theirs:
     }
 
 
-def joseph(volume: np.ndarray, grid: Grid, views: Views) -> tuple[np.ndarray, float]:
+def joseph(volume: np.ndarray, grid: Grid, views: ProjectionGeometry) -> tuple[np.ndarray, float]:
     blank = np.full((len(views), *views.shape), 0, np.float32)
     inputs = _detector_image(blank, views), volume_image(volume, grid)
     geometry = rtk_geometry(views.source, views.corner, views.column_step, views.row_step)
     return run_filter(lambda rtk: rtk.JosephForwardProjectionImageFilter[tuple(map(type, inputs))], inputs, geometry)
 
 
-def _back_projection(images: np.ndarray, views: Views, grid: Grid) -> tuple[np.ndarray, float]:
+def _back_projection(images: np.ndarray, views: ProjectionGeometry, grid: Grid) -> tuple[np.ndarray, float]:
     """Exchanging the detector's axes would turn its face away from the source, so x is reversed as well."""
     turned = np.ascontiguousarray(images[..., ::-1].mT)
     inputs = volume_image(np.full(grid.shape, 0, np.float32), grid), _detector_image(turned, views)
@@ -134,7 +134,7 @@ def rtk_geometry(source: np.ndarray, corner: np.ndarray, first_axis: np.ndarray,
     return geometry
 
 
-def _detector_image(images: np.ndarray, views: Views) -> Any:
+def _detector_image(images: np.ndarray, views: ProjectionGeometry) -> Any:
     pixel = views.pixel_mm
     return volume_image(images, Grid(images.shape, (1, pixel, pixel), (0, pixel / 2, pixel / 2)))
 

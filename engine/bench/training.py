@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from deepvct.engine.bench.case import Workload
-from deepvct.engine.learning.examples import Lesson
+from deepvct.engine.learning.examples import TrainingData
 from deepvct.engine.learning.spec import UNet
 from deepvct.engine.trial.case import store_case
 from deepvct.engine.trial.samples import Sample
@@ -28,6 +28,8 @@ def training_voxels_a_second(work: Workload, device_kind: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         fit(
             spec,
-            Lesson(cases, cases, 0, Path(folder), device_kind, listener=lambda _: ticks.append(time.perf_counter())),
+            TrainingData(
+                cases, cases, 0, Path(folder), device_kind, listener=lambda _: ticks.append(time.perf_counter())
+            ),
         )
     return spec.batch * math.prod(patch) / float(np.median(np.diff(ticks)))

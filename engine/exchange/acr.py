@@ -182,10 +182,10 @@ def _score(path: Path, predict: Predict) -> tuple[dict[str, Any], Layers | None]
         sample = as_sample(image.planes[0], found, image.spacing_mm[-1], stored, _PICTURE_MM)
     except Exception as error:  # Whatever one file does, the others are scored.
         return row | {"model_verdict": "unreadable", "reason": explain(error)[0]}, None
-    technique = {name: image.facts.get(name) for name in ("kvp", "mas")}
-    sample = Layers(sample, sample.facts | {"measures": sample.facts["measures"] | technique})
-    said = predict(sample).facts
-    row |= {"date": day, "unit": unit, **sample.facts["measures"], "reason": said["reason"]}
+    technique = {name: image.metadata.get(name) for name in ("kvp", "mas")}
+    sample = Layers(sample, sample.metadata | {"measures": sample.metadata["measures"] | technique})
+    said = predict(sample).metadata
+    row |= {"date": day, "unit": unit, **sample.metadata["measures"], "reason": said["reason"]}
     return row | {"model_verdict": said["verdict"], "model_scores": said["scores"]}, sample
 
 

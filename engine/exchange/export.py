@@ -18,13 +18,13 @@ from deepvct.engine.formats.notes import technique_note
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.formats.volumes import OUR_WORLD, World, write_volume
 from deepvct.engine.imaging.detector import Projections
-from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.kernels.device import Device, choose_device
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.density import make_sample
 from deepvct.engine.tasks.task import is_mostly
-from deepvct.engine.trial.case import visits_of
+from deepvct.engine.trial.case import acquisitions_of
 from deepvct.engine.trial.cohort import SPLITS, Case
 from deepvct.engine.trial.domains import sample_technique
 from deepvct.engine.trial.folder import Run
@@ -156,11 +156,11 @@ def _items(
 ) -> Iterator[tuple[str, _Item]]:
     """One case in each arm. With ``subjects`` it is scanned again."""
     trial, case = run.trial, Case.named(rows["case"].iloc[0])
-    visits = visits_of(trial.seed, trial.task, case, map(trial.arm, rows["arm"]), device, subjects.get(case))
+    visits = acquisitions_of(trial.seed, trial.task, case, map(trial.arm, rows["arm"]), device, subjects.get(case))
     for row in rows.itertuples():
         sample, scan = Sample(run.store.sample(row.sample)), None
         layers = {name: read_layer(sample.path, name) for name in _FOLDERS}
-        lesions = sample.facts.get("lesions", ())
+        lesions = sample.metadata.get("lesions", ())
         if subjects:
             arm = next(visits)
             phantom, made, stages = arm.phantom, arm.scan(), arm.stages
@@ -169,7 +169,7 @@ def _items(
                 whole = dict.fromkeys(("slab_mm", "planes", "pixels", "scored_spacing_mm"))
                 spec = spec.model_copy(update=whole | {"pixel_mm": arm.system.detector.pixel_mm})
                 layers = make_sample(phantom, made.projections, height_mm, spec, device, stages)
-                lesions = [each.facts_on(layers["image"].grid) for each in phantom.lesions]
+                lesions = [each.metadata_on(layers["image"].grid) for each in phantom.lesions]
             views = made.projections.views
             images = Projections(device.get(made.projections.counts), device.get(made.projections.flat), views)
             scan = (
@@ -181,9 +181,9 @@ def _items(
             name: Volume(is_mostly(layers[name]).view(np.uint8), layers[name].grid) for name in ("truth", "breast")
         }
         group = (row.group, digest(trial.seed, trial.phantom, trial.cohort.files, row.group))
-        view = sample.facts["phantom"].get("view", "CC")
+        view = sample.metadata["phantom"].get("view", "CC")
         key = digest(row.sample, resolution)
-        note = technique_note(sample_technique(trial.arm(row.arm), sample.facts))
+        note = technique_note(sample_technique(trial.arm(row.arm), sample.metadata))
         yield row.arm, _Item(row.case, key, group, view, sample.world, layers, scan, not is_images, lesions, note)
 
 
@@ -248,7 +248,7 @@ def _write_dicom(item: _Item, paths: Mapping[str, Path], projections: Path) -> N
         dicom_out.write_segmentation(paths[layer], item.layers[layer].data, planes, study, layer == "breast")
 
 
-def _centred(made: Projections) -> tuple[list[np.ndarray], Views]:
+def _centred(made: Projections) -> tuple[list[np.ndarray], ProjectionGeometry]:
     """Each view over its flat field, with air added until it is centred on the chest wall, as any reader assumes."""
     views, (rows, columns) = made.views, made.views.shape
     above, inner = (

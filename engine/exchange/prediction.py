@@ -20,7 +20,7 @@ from deepvct.engine.learning.models import Model, read_card_data
 from deepvct.engine.learning.spec import PositionPrior, UNet
 from deepvct.engine.reconstruction.imported import as_reconstructed, check_scale, near_grid, seat
 from deepvct.engine.tasks.catalogue import study_of
-from deepvct.engine.tasks.study import Given
+from deepvct.engine.tasks.study import CaseFiles
 from deepvct.engine.tasks.trained import StudyModel
 from deepvct.engine.trial.imported import stated_technique
 from deepvct.engine.volume import Volume, resampled, triple
@@ -143,7 +143,7 @@ def _by_study(folder: Path, given: Image, targets: list[Path], device: str, extr
         raise InputError(f"{folder} holds no network that labels pixels. For an acr run, use 'deepvct acr'.")
     if not study.is_sliced:
         check_scale(given.source, given.volume().grid)
-    sample, shape = study.import_sample(task, Given(given)), given.planes.shape
+    sample, shape = study.import_sample(task, CaseFiles(given)), given.planes.shape
     description = study.describe(sample)
     if "side_mm" in description:
         del description["side_pixels"]

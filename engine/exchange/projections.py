@@ -14,7 +14,7 @@ from deepvct.engine.formats.images import files_of, read_image
 from deepvct.engine.formats.notes import technique_note
 from deepvct.engine.formats.volumes import World, shape_text, write_volume
 from deepvct.engine.imaging.detector import Projections
-from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.imaging.spec import System, technique_of
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import parse
@@ -30,7 +30,7 @@ class Geometry:
     """All that is needed to reconstruct projections, and to place the result in a world."""
 
     system: System
-    views: Views
+    views: ProjectionGeometry
     box: Grid
     world: World
     reconstruction: Reconstruction
@@ -64,7 +64,7 @@ class Geometry:
                     f"{source} has format {data['format']}, but this version reads up to {FORMAT}. Update DeepVCT."
                 )
             first, *others = (np.array(data["views"][f"{name}_zyx_mm"], float).reshape(-1, 3) for name in _VECTORS)
-            views = Views(first, others[0], others[1], others[2], (shape[1], shape[2]))
+            views = ProjectionGeometry(first, others[0], others[1], others[2], (shape[1], shape[2]))
             box = Grid.from_corner((1, 1, 1), data["object"]["size_zyx_mm"], data["object"]["low_zyx_mm"])
             system, spec = parse(System, data["system"], str(source)), data["reconstruction"]
             world, spec = World.from_plain(data["world"]), parse(Reconstruction, spec, str(source))

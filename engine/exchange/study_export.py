@@ -15,7 +15,7 @@ from deepvct.engine.formats.volumes import write_volume
 from deepvct.engine.kernels.device import Device
 from deepvct.engine.progress import Listener, Progress
 from deepvct.engine.tasks.catalogue import study_of
-from deepvct.engine.trial.case import visits_of
+from deepvct.engine.trial.case import acquisitions_of
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.domains import sample_technique
 from deepvct.engine.trial.folder import Run
@@ -36,11 +36,11 @@ def export_study(
         settings = run.trial.arm(arm)
         for row in held.drop(columns=["error", "file"], errors="ignore").to_dict("records"):
             sample, names = Layers.open(run.store.sample(row.pop("sample"))), [row["case"]]
-            note = technique_note(sample_technique(settings, sample.facts))
-            if study.remake and "file" not in sample.facts:
+            note = technique_note(sample_technique(settings, sample.metadata))
+            if study.remake and "file" not in sample.metadata:
                 case, trial = Case.named(row["case"]), run.trial
                 sample = study.remake(
-                    trial.task, next(visits_of(trial.seed, trial.task, case, [settings], device, None))
+                    trial.task, next(acquisitions_of(trial.seed, trial.task, case, [settings], device, None))
                 )
             for layer in study.export.keys() & sample.keys():
                 whole = sample[layer]
@@ -53,7 +53,7 @@ def export_study(
                 for name, part in zip(names, parts, strict=True):
                     write_volume(folder / study.export[layer] / f"{name}{_ENDINGS[format]}", part, note=note)
             table += [row | {"case": name} for name in names]
-            lesions += lesion_rows(row["case"], sample.facts.get("lesions", ()))
+            lesions += lesion_rows(row["case"], sample.metadata.get("lesions", ()))
             progress.advance()
         write_table(folder / "cases.csv", pd.DataFrame(table))
         write_lesions(folder, lesions)

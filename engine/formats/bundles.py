@@ -23,7 +23,10 @@ def write_bundle(path: Path, cases: Iterable[tuple[str, Layers]]) -> None:
     index = {}
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
         for case, layers in cases:
-            index[case] = {"facts": layers.facts, "grids": {name: asdict(each.grid) for name, each in layers.items()}}
+            index[case] = {
+                "facts": layers.metadata,
+                "grids": {name: asdict(each.grid) for name, each in layers.items()},
+            }
             for name, layer in layers.items():
                 with file.open(f"{case}/{name}.npy", "w") as stream:
                     np.lib.format.write_array(stream, layer.data, allow_pickle=False)

@@ -63,14 +63,16 @@ def read_dicom(paths: Sequence[Path], source: Path, has_spacing: bool = False) -
                 "Its planes were sorted by position, not by number. So must those of a mask with no position be."
             )
         first, (data, white) = frames[0], read_values(frames, invert=True)
-        spacing, facts = _pixel_spacing(first, remarks)
+        spacing, metadata = _pixel_spacing(first, remarks)
         if not has_spacing:
             _check_even_pixels(frames, source)
         if first.is_inverted:
             remarks.append(
                 "It is MONOCHROME1 or shown inverted, so its values were inverted: brighter attenuates more."
             )
-        image = Image(data, (gap_mm, *spacing), world, "DICOM", technique(first) | facts, tuple(remarks), white=white)
+        image = Image(
+            data, (gap_mm, *spacing), world, "DICOM", technique(first) | metadata, tuple(remarks), white=white
+        )
         return image if len(frames) > 1 else replace(image, data=data[0], spacing_mm=spacing)
 
 
@@ -91,17 +93,17 @@ def technique(frame: Frame) -> dict[str, Any]:
     acquisitions = (
         replace(frame, header=each, groups=()) for each in frame.header.get("XRay3DAcquisitionSequence", ())
     )
-    facts: dict[str, Any] = {}
+    metadata: dict[str, Any] = {}
     for source in (*acquisitions, frame):
-        facts |= {name: value for name, keyword in _FACTS.items() if (value := source.number(keyword)) is not None}
+        metadata |= {name: value for name, keyword in _FACTS.items() if (value := source.number(keyword)) is not None}
         loads = (factor * math.prod(source.number(name) or 0 for name in names) for factor, *names in _MAS)
         if mas := next(filter(None, loads), None):
-            facts["mas"] = round(mas, 6)
+            metadata["mas"] = round(mas, 6)
     if (model := frame.header.get("ManufacturerModelName")) and model != PRIVATE_CREATOR:
-        facts["system"] = str(model)
+        metadata["system"] = str(model)
     if intent := frame.header.get("PresentationIntentType"):
-        facts["intent"] = str(intent).lower()
-    return facts | read_note(frame.header.get("ImageComments"))
+        metadata["intent"] = str(intent).lower()
+    return metadata | read_note(frame.header.get("ImageComments"))
 
 
 def _pixel_spacing(frame: Frame, remarks: list[str]) -> tuple[tuple[float | None, ...], dict[str, float]]:

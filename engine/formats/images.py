@@ -99,7 +99,7 @@ def facts_of(image: Image) -> dict[str, Any]:
         "least": float(finite.min()) if finite.size else None,
         "mean": float(finite.mean(dtype=float)) if finite.size else None,
         "greatest": float(finite.max()) if finite.size else None,
-        **image.facts,
+        **image.metadata,
         **({"segments": _segments_of(image)} if image.segments else {}),
         "remarks": [
             *image.remarks,

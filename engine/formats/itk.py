@@ -59,7 +59,7 @@ def read_itk(path: Path) -> Image:
     image = Image(sitk.GetArrayFromImage(held), (None,) * min(held.GetDimension(), 3), None, _NAMES.get(kind, kind))
     # SimpleITK answers 1 mm for a file that says nothing.
     if kind not in ("PNG", "JPEG", "BMP", "TIFF") and re.search(_STATES_SPACING.get(kind, b""), header):
-        image = _located(path, replace(image, facts=read_note(notes.get(ITK_NOTE))), held, header)
+        image = _located(path, replace(image, metadata=read_note(notes.get(ITK_NOTE))), held, header)
     return _with_segments(path, image, held.GetNumberOfComponentsPerPixel(), notes)
 
 

@@ -18,8 +18,8 @@ _CHUNK_VOXELS = 2**22
 class Layers(Mapping[str, Volume]):
     """Named volumes, and facts about them. A volume may be a function, which reads it each time that it is wanted."""
 
-    def __init__(self, volumes: Mapping[str, Volume | Callable[[], Volume]], facts: Mapping[str, Any]) -> None:
-        self._volumes, self.facts = volumes, dict(facts)
+    def __init__(self, volumes: Mapping[str, Volume | Callable[[], Volume]], metadata: Mapping[str, Any]) -> None:
+        self._volumes, self.metadata = volumes, dict(metadata)
 
     @classmethod
     def open(cls, path: Path) -> "Layers":
@@ -39,12 +39,12 @@ class Layers(Mapping[str, Volume]):
         return len(self._volumes)
 
 
-def write_layers(path: Path, layers: Mapping[str, Volume], facts: Mapping[str, Any]) -> None:
+def write_layers(path: Path, layers: Mapping[str, Volume], metadata: Mapping[str, Any]) -> None:
     import zarr
     from zarr.codecs import BloscCodec
 
     with replacing(path) as partial:
-        root = zarr.create_group(str(partial), attributes={"facts": dict(facts), "layers": list(layers)})
+        root = zarr.create_group(str(partial), attributes={"facts": dict(metadata), "layers": list(layers)})
         for name, layer in layers.items():
             data = np.ascontiguousarray(layer.data)
             image = root.create_group(name, attributes={"ome": _ome(layer.grid), "crc32": zlib.crc32(data.data)})
@@ -57,7 +57,7 @@ def write_layers(path: Path, layers: Mapping[str, Volume], facts: Mapping[str, A
             )
 
 
-def read_facts(path: Path) -> dict[str, Any]:
+def read_metadata(path: Path) -> dict[str, Any]:
     return _attributes(path)["facts"]
 
 

@@ -36,8 +36,8 @@ def read_nifti(path: Path) -> Image:
     except Exception as error:  # Its reader fails in many ways on a damaged file.
         raise InputError(f"{path} cannot be read as NIfTI: {error!s:.120}. Check that it is whole.") from None
     spacing, world, remarks = _place(path, header)
-    facts = read_note(header["descrip"].item().decode("ascii", "replace"))
-    image = Image(data, spacing[-data.ndim :], world, "NIfTI", facts, remarks)
+    metadata = read_note(header["descrip"].item().decode("ascii", "replace"))
+    image = Image(data, spacing[-data.ndim :], world, "NIfTI", metadata, remarks)
     if data.dtype.names:
         colours = np.stack([data[name] for name in data.dtype.names], axis=-1)
         return from_colours(path, replace(image, data=colours))

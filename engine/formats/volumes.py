@@ -82,7 +82,7 @@ class Image:
     world: World | None
     """For a frame whose zero is the first voxel's centre; None where the file does not say."""
     format: str
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     """Technique, from a fixed list that names nobody."""
     remarks: tuple[str, ...] = ()
     source: str = ""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from deepvct.engine.imaging.geometry import Views, travel_directions
+from deepvct.engine.imaging.geometry import ProjectionGeometry, travel_directions
 from deepvct.engine.imaging.spec import Physics, Tube
 
 FREQUENCIES = np.linspace(0, 0.5, 129)
@@ -34,7 +34,7 @@ def aliased_power(response: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     return ((response(folded) * np.sinc(folded)) ** 2).sum(axis=0)
 
 
-def source_blur(views: Views, heights_mm: np.ndarray, tube: Tube, physics: Physics) -> np.ndarray:
+def source_blur(views: ProjectionGeometry, heights_mm: np.ndarray, tube: Tube, physics: Physics) -> np.ndarray:
     """Taps for objects at each height, (heights, views, 2, taps), along y and along x.
 
     The focal spot and the tube's travel are both boxes, whose shadows grow with the object's height.

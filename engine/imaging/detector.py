@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deepvct.engine.imaging.blur import FREQUENCIES, aliased_power, shortest_taps
-from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.imaging.projection import Basis
 from deepvct.engine.imaging.spec import Detector, Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum
@@ -23,7 +23,7 @@ class Projections:
 
     counts: Array
     flat: Array
-    views: Views
+    views: ProjectionGeometry
     has_scatter: bool = True
 
 
@@ -32,7 +32,7 @@ class Scatter:
     """The keV of scatter that each mm² absorbs for each mAs of a view, on a coarse level detector."""
 
     kev_per_mm2: np.ndarray
-    views: Views
+    views: ProjectionGeometry
 
 
 def absorbed_kev(kev: np.ndarray, system: System, physics: Physics, cosine: np.ndarray | float = 1.0) -> np.ndarray:
@@ -73,7 +73,7 @@ def detect(
     thickness: Array,
     response: Response,
     scatter: Scatter | None,
-    views: Views,
+    views: ProjectionGeometry,
     mas: float,
     detector: Detector,
     physics: Physics,

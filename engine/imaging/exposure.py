@@ -7,7 +7,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.detector import Response, absorbed_kev
-from deepvct.engine.imaging.geometry import Views, at_rest, lift_mm, source_positions, system_views
+from deepvct.engine.imaging.geometry import ProjectionGeometry, at_rest, lift_mm, source_positions, system_views
 from deepvct.engine.imaging.spec import Exposure, Physics, System
 from deepvct.engine.imaging.spectrum import MGY_PER_KEV_A_GRAM, Spectrum, beam_at_paddle
 from deepvct.engine.imaging.transport import glandular_dose
@@ -99,7 +99,9 @@ def _signal_behind(system: System, kvp: float, tissue: Material, thickness_mm: f
     return float(beam.photons @ absorbed_kev(beam.kev, system, Physics()))
 
 
-def automatic_mas(thickness: Array, response: Response, views: Views, system: System, device: Device = CPU) -> float:
+def automatic_mas(
+    thickness: Array, response: Response, views: ProjectionGeometry, system: System, device: Device = CPU
+) -> float:
     """The mAs that gives the reference breast's primary signal behind the thick part of this one."""
     stride = max(1, round(1 / views.pixel_mm))
     points = thickness[views.central, :, ::stride, ::stride]

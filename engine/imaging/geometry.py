@@ -18,7 +18,7 @@ _STEEPEST_DEG = 65.0
 
 
 @dataclass(frozen=True, eq=False)
-class Views:
+class ProjectionGeometry:
     """Four (views, 3) vectors, which are all that a projector sees, and the rows and columns of pixels."""
 
     source: np.ndarray
@@ -29,7 +29,7 @@ class Views:
     shape: tuple[int, int]
 
     @classmethod
-    def level(cls, source: np.ndarray, low_mm: Array, pixel_mm: float, shape: Array) -> "Views":
+    def level(cls, source: np.ndarray, low_mm: Array, pixel_mm: float, shape: Array) -> "ProjectionGeometry":
         """A fixed detector at z = 0, whose first corner is at (y, x) ``low_mm``."""
         vectors = np.array([(0, *low_mm), (0, pixel_mm, 0), (0, 0, pixel_mm)], float)
         corner, row_step, column_step = np.repeat(vectors[:, None], len(source), axis=1)
@@ -38,8 +38,8 @@ class Views:
     def __len__(self) -> int:
         return len(self.source)
 
-    def __getitem__(self, chosen: Array) -> "Views":
-        return Views(
+    def __getitem__(self, chosen: Array) -> "ProjectionGeometry":
+        return ProjectionGeometry(
             self.source[chosen], self.corner[chosen], self.row_step[chosen], self.column_step[chosen], self.shape
         )
 
@@ -71,15 +71,15 @@ class Views:
         found = np.linalg.solve(self.rays, (points[None] - self.source[:, None]).mT).mT
         return found[..., :2] / found[..., 2:]
 
-    def homographies(self, other: "Views") -> np.ndarray:
+    def homographies(self, other: "ProjectionGeometry") -> np.ndarray:
         """For each view, the matrix that takes a pixel here to the place on the same ray in ``other``."""
         return np.linalg.solve(other.rays, self.rays)
 
-    def cropped(self, first: Array, shape: Array) -> "Views":
+    def cropped(self, first: Array, shape: Array) -> "ProjectionGeometry":
         corner = self.corner + first[0] * self.row_step + first[1] * self.column_step
         return replace(self, corner=corner, shape=(int(shape[0]), int(shape[1])))
 
-    def binned(self, factor: int) -> "Views":
+    def binned(self, factor: int) -> "ProjectionGeometry":
         shape = (-(-self.shape[0] // factor), -(-self.shape[1] // factor))
         return replace(self, row_step=self.row_step * factor, column_step=self.column_step * factor, shape=shape)
 
@@ -90,11 +90,11 @@ class Views:
         landings = self.source[:, 1:, None] - self.source[:, :1, None] * rays[:, 1:] / rays[:, :1]
         return np.concatenate([landings.min(axis=2), landings.max(axis=2)], axis=1)
 
-    def levelled(self, pixel_mm: float, margin_mm: float = 0.0) -> "Views":
+    def levelled(self, pixel_mm: float, margin_mm: float = 0.0) -> "ProjectionGeometry":
         """A level detector that catches all of these views' rays."""
         fields = self.fields()
         low, high = fields[:, :2].min(axis=0) - margin_mm, fields[:, 2:].max(axis=0) + margin_mm
-        return Views.level(self.source, low, pixel_mm, np.ceil((high - low) / pixel_mm - 1e-6))
+        return ProjectionGeometry.level(self.source, low, pixel_mm, np.ceil((high - low) / pixel_mm - 1e-6))
 
     def plane_maps(self, grid: Grid) -> np.ndarray:
         """For a level detector, where each plane's voxel edges land: (views, planes, 4) start and step in y, in x."""
@@ -120,7 +120,7 @@ class Views:
 
 
 @functools.lru_cache(maxsize=4)
-def _secant_parts(views: Views, device: Device) -> list[Array]:
+def _secant_parts(views: ProjectionGeometry, device: Device) -> list[Array]:
     """(views, rows) and (views, columns), whose sums are the squared secants. They go to the device once."""
     parts = []
     for steps, count in zip((views.row_step, views.column_step), views.shape, strict=True):
@@ -146,7 +146,7 @@ def source_positions(system: System) -> np.ndarray:
     return np.array(bar + [(height, 0.0, path.stem_mm * k / path.stem_views) for k in range(1, path.stem_views + 1)])
 
 
-def system_views(system: System) -> Views:
+def system_views(system: System) -> ProjectionGeometry:
     """The whole detector in every view."""
     if isinstance(system.path, Orbit):
         return orbiting(system_views(at_rest(system, 0)), system)
@@ -156,7 +156,7 @@ def system_views(system: System) -> Views:
     tilts = np.radians(detector.tilt_deg) * angles / (np.ptp(angles) or np.inf)
     row_step = detector.pixel_mm * np.column_stack([-np.sin(tilts), np.cos(tilts), 0 * tilts])
     column_step = np.tile((0, 0, detector.pixel_mm), (len(source), 1))
-    return Views(source, -row_step * shape[0] / 2, row_step, column_step, shape)
+    return ProjectionGeometry(source, -row_step * shape[0] / 2, row_step, column_step, shape)
 
 
 def axis_height_mm(system: System) -> float:
@@ -173,7 +173,7 @@ def at_rest(system: System, thickness_mm: float) -> System:
     )
 
 
-def orbiting(view: Views, system: System) -> Views:
+def orbiting(view: ProjectionGeometry, system: System) -> ProjectionGeometry:
     """One view, carried round a CT scanner's axis. The source goes from overhead toward +y."""
     assert isinstance(system.path, Orbit)
     angles, axis = (
@@ -186,7 +186,9 @@ def orbiting(view: Views, system: System) -> Views:
         return np.column_stack([across.real, across.imag, np.full(len(angles), vector[2])])
 
     places = (turned(each[0] - axis) + axis for each in (view.source, view.corner))
-    return Views(next(places), next(places), turned(view.row_step[0]), turned(view.column_step[0]), view.shape)
+    return ProjectionGeometry(
+        next(places), next(places), turned(view.row_step[0]), turned(view.column_step[0]), view.shape
+    )
 
 
 def central_view(system: System, exposure: Exposure) -> tuple[System, Exposure]:
@@ -226,7 +228,7 @@ def on_support(grid: Grid, system: System) -> Grid:
     return grid.moved((lift_mm(system, grid.size_mm[0]), 0, 0))
 
 
-def views_of(grid: Grid, system: System) -> Views:
+def views_of(grid: Grid, system: System) -> ProjectionGeometry:
     """The part of the detector that a phantom shades in any view. Refuses a layout that cannot be scanned."""
     if system.is_ct:
         return _orbit_views(grid, system)
@@ -244,7 +246,7 @@ def views_of(grid: Grid, system: System) -> Views:
     return views.cropped(first, np.minimum(np.ceil(shadows.max(axis=(0, 1)) + margin), views.shape) - first)
 
 
-def _orbit_views(grid: Grid, system: System) -> Views:
+def _orbit_views(grid: Grid, system: System) -> ProjectionGeometry:
     """The object is taken to lie within the ellipse in its box, or at most a tenth beyond."""
     assert isinstance(system.path, Orbit)
     radius = min(1.1 * grid.size_mm[:2].max(), np.hypot(*grid.size_mm[:2])) / 2
@@ -270,7 +272,7 @@ def in_beam(points: np.ndarray, system: System) -> np.ndarray:
     return np.all((pixels >= -1e-6) & (pixels <= views.shape), axis=2)
 
 
-def _check_layout(views: Views, placed: Grid, system: System) -> None:
+def _check_layout(views: ProjectionGeometry, placed: Grid, system: System) -> None:
     top = placed.high_mm[0] + system.paddle.thickness_mm
     for number, source in enumerate(views.source, 1):
         if source[0] <= top:

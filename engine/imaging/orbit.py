@@ -7,7 +7,7 @@ import numpy as np
 
 from deepvct.engine.imaging.blur import source_blur
 from deepvct.engine.imaging.detector import Scatter
-from deepvct.engine.imaging.geometry import Views, at_rest, axis_height_mm, orbiting, system_views
+from deepvct.engine.imaging.geometry import ProjectionGeometry, at_rest, axis_height_mm, orbiting, system_views
 from deepvct.engine.imaging.scatter import estimate_scatter
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum
@@ -21,12 +21,18 @@ from deepvct.engine.volume import Array, Grid, Volume, resampled
 _SLAB = 32
 
 
-def fans_of(views: Views) -> np.ndarray:
+def fans_of(views: ProjectionGeometry) -> np.ndarray:
     return fan_table(views.source, views.corner, views.row_step)
 
 
 def project_orbit(
-    labels: Array, grid: Grid, weights: np.ndarray, views: Views, system: System, physics: Physics, device: Device = CPU
+    labels: Array,
+    grid: Grid,
+    weights: np.ndarray,
+    views: ProjectionGeometry,
+    system: System,
+    physics: Physics,
+    device: Device = CPU,
 ) -> Array:
     """As `projection.project`. A pixel has one ray, so voxels much finer than it are averaged first.
 

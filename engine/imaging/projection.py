@@ -11,7 +11,7 @@ from scipy.optimize import nnls
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.blur import source_blur
-from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.imaging.spec import Physics, Tube
 from deepvct.engine.imaging.spectrum import Spectrum
 from deepvct.engine.kernels.device import CPU, Device
@@ -63,7 +63,7 @@ def project(
     labels: Array,
     grid: Grid,
     weights: np.ndarray,
-    views: Views,
+    views: ProjectionGeometry,
     tube: Tube,
     physics: Physics,
     device: Device = CPU,
@@ -95,7 +95,7 @@ def add_sheets(
     thickness: Array,
     sheets: Sequence[Volume],
     weights: np.ndarray,
-    views: Views,
+    views: ProjectionGeometry,
     tube: Tube,
     physics: Physics,
     device: Device,
@@ -126,7 +126,7 @@ def _project_level(
     labels: Array,
     grid: Grid,
     weights: np.ndarray,
-    views: Views,
+    views: ProjectionGeometry,
     chosen: slice,
     tube: Tube,
     physics: Physics,
@@ -147,7 +147,7 @@ def _project_level(
     return out
 
 
-def _sheets(grid: Grid, views: Views) -> Grid:
+def _sheets(grid: Grid, views: ProjectionGeometry) -> Grid:
     """The grid with its planes split into sheets, each thin enough to be projected as if it had no thickness.
 
     Neighbours land within a pixel of each other. The error at an edge grows as that shift times a sheet's thickness.

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import nnls
 
 from deepvct.engine.imaging.detector import Response, Scatter
-from deepvct.engine.imaging.geometry import Views, at_rest, on_support, system_views
+from deepvct.engine.imaging.geometry import ProjectionGeometry, at_rest, on_support, system_views
 from deepvct.engine.imaging.projection import fit_basis, project, thickest_mm
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum
@@ -57,7 +57,9 @@ def scatter_cells(system: System) -> int:
     return len(cells) * math.prod(cells.shape)
 
 
-def _primary_losses(phantom: Phantom, system: System, beam: Spectrum, cells: Views, device: Device) -> np.ndarray:
+def _primary_losses(
+    phantom: Phantom, system: System, beam: Spectrum, cells: ProjectionGeometry, device: Device
+) -> np.ndarray:
     """Minus the log of the share of the primary signal that reaches each cell."""
     basis = fit_basis([tissue.material for tissue in phantom.tissues], beam)
     placed = on_support(phantom.grid, system)
@@ -67,7 +69,9 @@ def _primary_losses(phantom: Phantom, system: System, beam: Spectrum, cells: Vie
     return -device.get(look_up(points, response.table, response.steps, device)[0]).reshape(len(cells), *cells.shape)
 
 
-def _shapes(losses: np.ndarray, system: System, thickness_mm: float, cells: Views, device: Device) -> np.ndarray:
+def _shapes(
+    losses: np.ndarray, system: System, thickness_mm: float, cells: ProjectionGeometry, device: Device
+) -> np.ndarray:
     """What the support, the breast and the paddle would each give, if it scattered once and evenly from its height."""
     secants = np.array([cells.secants(view) for view in range(len(cells))])
     primary = np.exp(-losses) / secants**3

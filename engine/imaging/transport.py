@@ -7,7 +7,7 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
 from deepvct.engine.imaging.detector import absorbed_kev
-from deepvct.engine.imaging.geometry import Views, on_support, source_positions, system_views
+from deepvct.engine.imaging.geometry import ProjectionGeometry, on_support, source_positions, system_views
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import MGY_PER_KEV_A_GRAM, Spectrum
 from deepvct.engine.kernels.device import CPU, Device
@@ -25,7 +25,13 @@ _NO_RECEPTOR = np.array([0, 0, 1, 0, 0])
 
 
 def scatter_tally(
-    phantom: Phantom, system: System, beam: Spectrum, cells: Views, physics: Physics, seed: int, device: Device = CPU
+    phantom: Phantom,
+    system: System,
+    beam: Spectrum,
+    cells: ProjectionGeometry,
+    physics: Physics,
+    seed: int,
+    device: Device = CPU,
 ) -> np.ndarray:
     """The keV of scatter that each mm² of a level detector's ``cells`` absorbs, for each mAs of a view.
 

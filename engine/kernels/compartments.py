@@ -9,7 +9,7 @@ compares two or three seeds in place of a thousand. All lengths here are in voxe
 import numpy as np
 from numba import prange
 
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.jit import helper, inline, threaded
 from deepvct.engine.kernels.lanes import LANES, choose, load, spread, store
 from deepvct.engine.volume import Array
@@ -55,7 +55,7 @@ def label_compartments(
     thin, thick = half_thickness
     step = (thick - thin) / (LIGAMENT_KINDS - 1)
     inner, outer = device.put(inner, np.int32), device.put(outer, np.int32)
-    if not isinstance(device, Card):
+    if not isinstance(device, CudaDevice):
         labels = np.zeros((*inner.shape, columns), np.uint8)
         _fill(seeds, np.float32(thin), np.float32(step), inner, outer, labels)
         return labels
@@ -65,7 +65,7 @@ def label_compartments(
 
 
 def _fill_on_card(
-    seeds: Array, thin: float, step: float, inner: Array, outer: Array, first: int, columns: int, card: Card
+    seeds: Array, thin: float, step: float, inner: Array, outer: Array, first: int, columns: int, card: CudaDevice
 ) -> Array:
     xp = card.xp
     shape = (*inner.shape, columns)

@@ -8,7 +8,7 @@ of nearly the same magnification are summed first and stretched once, which move
 import numpy as np
 from numba import prange
 
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.jit import borrowing, helper, inline, threaded
 from deepvct.engine.volume import Array, Grid
 
@@ -25,7 +25,7 @@ def project_cone(volume: Array, grid: Grid, fans: np.ndarray, shape: tuple[int, 
     """Joseph's line integrals, (views, rows, columns), for square pixels whose first column begins at x = 0."""
     volume, out = device.put(volume, np.float32), device.xp.zeros((len(fans), *shape), np.float32)
     frame = np.array([*grid.origin_mm, *grid.spacing_mm])
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         device.launch("cone", "project_cone", out.size, volume, *grid.shape, frame, fans, *shape, out)
     else:
         _project(volume, _reach(volume), frame, CPU.put(fans), out)
@@ -36,7 +36,7 @@ def back_project_cone(images: Array, grid: Grid, fans: np.ndarray, weighted: boo
     """The sum over the views of the images at each voxel's shadow, ``weighted`` by its magnification squared."""
     images, out = device.put(images, np.float32), device.xp.zeros(grid.shape, np.float32)
     frame = np.array([*grid.origin_mm, *grid.spacing_mm])
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         device.launch(
             "cone", "back_project_cone", out.size, images, *images.shape, frame, fans, weighted, *grid.shape[1:], out
         )

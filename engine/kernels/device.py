@@ -57,7 +57,7 @@ class Device:
         """Return when all work that was started has finished."""
 
 
-class Card(Device):
+class CudaDevice(Device):
     """A device that runs the CUDA C kernels.
 
     A kernel's first parameter is its number of threads. The others are pointers, ``long long`` and ``double``.
@@ -92,7 +92,7 @@ class Card(Device):
         raise TypeError("A card must say how it starts kernels.")
 
 
-class CudaCard(Card):
+class CudaCard(CudaDevice):
     """The first NVIDIA card that CuPy sees."""
 
     def __init__(self) -> None:

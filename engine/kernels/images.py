@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange
 from scipy.special import ndtri
 
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.jit import helper, inline, serial, threaded
 from deepvct.engine.kernels.lanes import LANES, load, store, transposed
 from deepvct.engine.kernels.random import random_bits
@@ -22,7 +22,7 @@ def look_up(points: Array, table: Array, steps: np.ndarray, device: Device = CPU
     """
     points, table = device.put(points, np.float32), device.put(table, np.float32)
     out = device.xp.empty_like(points)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         device.launch("images", "look_up", out.size // 2, points, table, len(table), 1 / steps[0], 1 / steps[1], out)
     else:
         # Each cell's polynomial: its value, its slopes along the second and the first axis, and its twist.
@@ -38,7 +38,7 @@ def convolve(image: Array, taps: Array, device: Device = CPU) -> Array:
     """Filter along both axes by an odd number of symmetric taps. Edge pixels continue outward."""
     image, taps = device.put(image, np.float32), device.put(taps, np.float32)
     out = device.xp.empty_like(image)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         half = device.xp.empty_like(image)
         device.launch("images", "convolve", out.size, image, *image.shape, taps, len(taps), 1, half)
         device.launch("images", "convolve", out.size, half, *image.shape, taps, len(taps), 0, out)
@@ -53,7 +53,7 @@ def white_noise(shape: tuple[int, ...], seed: int, device: Device = CPU) -> Arra
     Each value is the scaled sum of two of 65,536 equally likely quantiles, so the tails reach 6 standard deviations.
     """
     out = device.xp.empty((2, *shape), np.float32)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         device.launch("images", "white_noise", out.size // 2, seed, _quantiles(device), out)
     else:
         _white_noise(seed, _quantiles(device), out.reshape(2, -1))
@@ -66,7 +66,7 @@ def bin_pixels(image: Array, factor: int, device: Device = CPU) -> Array:
     if factor == 1:
         return image
     out = device.xp.zeros([-(-count // factor) for count in image.shape], np.float32)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         device.launch("images", "bin_pixels", out.size, image, *image.shape, factor, out.shape[1], out)
     else:
         _bin_pixels(image, factor, out)
@@ -81,7 +81,7 @@ def warp(image: Array, homography: np.ndarray, shape: tuple[int, ...], device: D
     image = device.put(image, np.float32)
     matrix = np.ascontiguousarray(homography / homography[2, 2], np.float32)
     out = device.xp.empty(shape, np.float32)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         device.launch("images", "warp", out.size, image, *image.shape, matrix, shape[1], out)
     elif matrix[(0, 1, 2, 2), (1, 0, 0, 1)].any():
         _warp(image, matrix, out)

@@ -4,7 +4,7 @@ import numpy as np
 from numba import prange
 
 from deepvct.engine.kernels.across import add_across, count_taps, make_room, overlap, weigh_columns, write_rows
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.jit import helper, inline, threaded
 from deepvct.engine.kernels.lanes import LANES, combine_runs
 from deepvct.engine.kernels.random import random_bits
@@ -20,7 +20,7 @@ def label_share(
     """
     cells = tuple(float(value) for value in cells)
     out = device.xp.empty((len(labels), *shape), np.float32)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         for slab in device.slabs(len(labels), labels[0].size):
             arguments = (labels[slab], *labels.shape[1:], wanted.start, len(wanted), *cells, *shape, out[slab])
             device.launch("labels", "label_share", out[slab].size, *arguments)
@@ -37,7 +37,7 @@ def blend_planes(planes: Array, start: float, step: float, count: int, device: D
     behind = lows[:, None] - (firsts[:, None] + np.arange(band))
     banded = (np.maximum(np.minimum(behind + step, 1) - np.maximum(behind, 0), 0) * (255 / step)).astype(np.float32)
     planes, out = device.put(planes, np.float32), device.xp.empty((count, *planes.shape[1:]), np.uint8)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         device.launch("labels", "blend_planes", out.size, planes, planes[0].size, firsts, banded, band, out)
     else:
         _blend(planes.reshape(len(planes), -1), firsts, banded, out.reshape(len(out), -1))
@@ -50,7 +50,7 @@ def thin_labels(labels: Array, shape: tuple[int, ...], seed: int, device: Device
     Every label keeps its volume on average, however thin its parts are and however they line up with the cells.
     """
     out = device.xp.empty(shape, np.uint8)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         for slab in device.slabs(len(labels), labels[0].size):
             arguments = (labels[slab], slab.start, slab.stop, *labels.shape, seed, *shape, out)
             device.launch("labels", "thin_labels", out.size, *arguments)

@@ -9,7 +9,7 @@ import numpy as np
 from numba import prange
 
 from deepvct.engine.kernels.across import add_across, count_taps, make_room, overlap, weigh_columns, write_rows
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.jit import helper, serial, threaded
 from deepvct.engine.kernels.lanes import LANES, combine_runs
 from deepvct.engine.volume import Array
@@ -36,7 +36,7 @@ def sum_shadows(
     """
     images = device.put(images, np.float32)
     out = device.xp.empty((len(maps), *shape), np.float32)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         rows, columns = shape
         threads = len(maps) * -(-rows // 4) * columns
         device.launch(
@@ -59,7 +59,7 @@ def least_reach(lines: np.ndarray, maps: np.ndarray, rows: int, device: Device =
     """
     lines, maps = CPU.put(lines, np.float64), CPU.put(maps, np.float64)
     out = device.xp.empty((len(maps), rows), np.float32)
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         device.launch("shadows", "least_reach", out.size, lines, *lines.shape, maps, rows, out)
     else:
         _least_reach(lines, maps, out)

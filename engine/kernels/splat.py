@@ -15,7 +15,7 @@ import numpy as np
 from numba import get_num_threads, prange
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.jit import helper, inline, threaded
 from deepvct.engine.kernels.lanes import unequal_bytes
 from deepvct.engine.kernels.running import RunningSums
@@ -78,7 +78,7 @@ def project_labels(
     for slab, slab_blur in zip(slabs, blur, strict=True):
         owners, taps = plane_of[slab], device.put(slab_blur, np.float32)
         sheets = (labels[owners[0] : owners[-1] + 1], owners - owners[0], CPU.put(fixed[:, slab]))
-        if isinstance(device, Card):
+        if isinstance(device, CudaDevice):
             _add_slab_on_card(*sheets, words, -snap, scales, taps, out, device)
         else:
             _add_slab(*sheets, words, -snap, scales, taps, out)
@@ -99,7 +99,7 @@ def _add_slab_on_card(
     scales: Array,
     taps: Array,
     out: Array,
-    card: Card,
+    card: CudaDevice,
 ) -> None:
     views, _, rows, columns = out.shape
     _, ny, nx = labels.shape

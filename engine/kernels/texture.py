@@ -7,7 +7,7 @@ four nodes around it collapse into one line, a + b dx, so a voxel costs one blen
 import numpy as np
 from numba import prange
 
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.jit import borrowing, inline, threaded
 from deepvct.engine.kernels.random import scramble
 from deepvct.engine.volume import Array
@@ -37,7 +37,7 @@ def relabel(
     """
     field, octaves = device.put(field, np.float32), device.put(octaves, np.float64)
     table = device.put(table, np.uint8)
-    if not isinstance(device, Card):
+    if not isinstance(device, CudaDevice):
         out = np.zeros(labels.shape, np.uint8)
         _relabel(CPU.put(labels), field, octaves, seed, table, out)
         return out

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import get_num_threads, prange
 
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.jit import threaded
 from deepvct.engine.kernels.photons import TALLY_UNIT, follow
 from deepvct.engine.volume import Array
@@ -73,7 +73,7 @@ def transport(
     steradians = np.prod(beam.fields[:, 2:] - beam.fields[:, :2], axis=1) / beam.sources[:, 0] ** 2
     scene, receptor = scene.on(device), receptor.on(device)
     beam = Beam(*(device.put(table, np.float32) for table in beam))
-    if isinstance(device, Card):
+    if isinstance(device, CudaDevice):
         doses, scatter = device.xp.zeros(views, np.int64), device.xp.zeros((views, *shape), np.int64)
         sizes = (*scene.labels.shape, len(scene.boxes), scene.sections.shape[1], scene.cosines.shape[3], views)
         sizes += (len(beam.energies), receptor.response.shape[1], *shape)

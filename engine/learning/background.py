@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import fft, ndimage
 
-from deepvct.engine.learning.examples import Example, Lesson, Tensors, resized
+from deepvct.engine.learning.examples import Example, Tensors, TrainingData, resized
 from deepvct.engine.learning.gain import breast_level, central_planes, expected_level, fit_levels
 
 _FEWEST_FOR_A_MEAN, _MOST_FOR_A_MEAN = 8, 256
@@ -14,13 +14,13 @@ _SMEAR_MM = 18.0
 """The angle of a 15° sweep times the thickness of a 63 mm breast."""
 
 
-def fit_background(lesson: Lesson, normalise: bool) -> Tensors:
+def fit_background(training_data: TrainingData, normalise: bool) -> Tensors:
     """The mean training image, on the first case's grid, and its thickness if it is a slab of a fixed one.
 
     With ``normalise`` the images count relative to their levels, as `gain` describes. The mean of a few cases is mostly
     their own anatomy, so one number then stands in for it.
     """
-    cases, first, spec = lesson.train[:_MOST_FOR_A_MEAN], lesson.train[0][0], lesson.reconstruction
+    cases, first, spec = training_data.train[:_MOST_FOR_A_MEAN], training_data.train[0][0], training_data.reconstruction
     tensors = {"normalised": np.ones(1)} if normalise else {}
     if len(cases) < _FEWEST_FOR_A_MEAN:
         return tensors | {"mean": _scaled(tensors, first)[first.inside].mean().reshape(1, 1, 1), "slab_mm": np.zeros(1)}

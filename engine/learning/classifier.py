@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepvct.engine.learning.examples import Lesson, Tensors
+from deepvct.engine.learning.examples import Tensors, TrainingData
 from deepvct.engine.learning.pretrained import load_backbone
 from deepvct.engine.learning.spec import Classifier
 from deepvct.engine.learning.training import built, forward, load_weights, plain, train
@@ -71,20 +71,22 @@ class Graded(nn.Module):
         return torch.cat([self.binary(self.dropout(features[0])), self.graded(self.dropout(features[-1]))], dim=1)
 
 
-def fit(spec: Classifier, lesson: Lesson[Any], learn: Crops, check: Crops, classes: int, unit: float = 1.0) -> Tensors:
+def fit(
+    spec: Classifier, training_data: TrainingData[Any], learn: Crops, check: Crops, classes: int, unit: float = 1.0
+) -> Tensors:
     """The crops are divided by ``unit`` as they are used, so that they can wait as bytes."""
-    network = _network(spec, shape := np.array([learn[0].shape[1], classes]), lesson.device, lesson.seed)
-    for body in network.bodies if lesson.weights else ():
-        load_backbone(body, lesson.weights)  # type: ignore[arg-type]
+    network = _network(spec, shape := np.array([learn[0].shape[1], classes]), training_data.device, training_data.seed)
+    for body in network.bodies if training_data.weights else ():
+        load_backbone(body, training_data.weights)  # type: ignore[arg-type]
 
     def loss_on(crops: np.ndarray, truth: np.ndarray) -> Tensor:
-        scores = forward(network, _tensor(crops, unit, lesson.device))
-        known = torch.from_numpy(truth).to(lesson.device).long()
+        scores = forward(network, _tensor(crops, unit, training_data.device))
+        known = torch.from_numpy(truth).to(training_data.device).long()
         binary = functional.binary_cross_entropy_with_logits(scores[:, 0], (known > 0).float())
         return binary + functional.cross_entropy(scores[:, 1:], known) * (classes > 2)
 
     def loss_at(step: int) -> Tensor:
-        rng = np.random.default_rng([step, lesson.seed])
+        rng = np.random.default_rng([step, training_data.seed])
         chosen = rng.integers(len(learn[1]), size=spec.batch)
         flips = (tuple((np.flatnonzero(each) + 1).tolist()) for each in rng.random((spec.batch, 2)) < 0.5 * spec.flips)
         return loss_on(
@@ -96,7 +98,7 @@ def fit(spec: Classifier, lesson: Lesson[Any], learn: Crops, check: Crops, class
         parts = np.array_split(np.linspace(0, len(check[1]) - 1, count).astype(int), -(-count // _AT_ONCE))
         return float(np.mean([loss_on(check[0][part], check[1][part]).item() for part in parts]))
 
-    return train(spec, network, lesson, loss_at, validation_loss, {"shape": shape, "unit": np.array(unit)})
+    return train(spec, network, training_data, loss_at, validation_loss, {"shape": shape, "unit": np.array(unit)})
 
 
 def predictor(spec: Classifier, tensors: Tensors, device: str) -> Callable[[np.ndarray], np.ndarray]:

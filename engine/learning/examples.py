@@ -37,7 +37,7 @@ Predictor = Callable[[Example], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson(Generic[T]):
+class TrainingData(Generic[T]):
     """All that a model is fitted with. The cases are read from disk each time that they are indexed."""
 
     train: Sequence[T]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from deepvct.engine.learning.background import fit_background, less_background, unramped
-from deepvct.engine.learning.examples import Example, Lesson, Tensors
+from deepvct.engine.learning.examples import Example, Tensors, TrainingData
 from deepvct.engine.learning.rays import straighten, unstraighten
 from deepvct.engine.learning.spec import UNet
 
@@ -18,12 +18,12 @@ def count_inputs(spec: UNet) -> int:
     return 1 if spec.network != "fast" else _FEATURES + 1
 
 
-def fit_inputs(spec: UNet, lesson: Lesson) -> Tensors:
+def fit_inputs(spec: UNet, training_data: TrainingData) -> Tensors:
     """The training cohort's mean image, and how far each feature spreads inside the breast."""
     if spec.network != "fast":
         return {}
-    tensors, sizes = fit_background(lesson, spec.normalise), []
-    for example, _ in lesson.train[:_CASES_FOR_THE_SPREAD]:
+    tensors, sizes = fit_background(training_data, spec.normalise), []
+    for example, _ in training_data.train[:_CASES_FOR_THE_SPREAD]:
         sizes.append(np.quantile(np.abs(_features(example, tensors)[:, _inside(example)][:, ::7]), 0.68, axis=1))
     return tensors | {"spread": np.maximum(np.mean(sizes, axis=0), 1e-10).astype(np.float32).reshape(-1, 1, 1, 1)}
 

@@ -16,7 +16,7 @@ from deepvct.engine.errors import DeepVctError, InputError
 from deepvct.engine.formats.files import read_json, replacing, write_json
 from deepvct.engine.learning.background import misfit
 from deepvct.engine.learning.domain import Domain
-from deepvct.engine.learning.examples import Lesson, Predictor, Tensors
+from deepvct.engine.learning.examples import Predictor, Tensors, TrainingData
 from deepvct.engine.learning.spec import Learner, ModelSpec
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import Spec, parse
@@ -68,7 +68,7 @@ class Model:
 
 def fit_model(
     spec: ModelSpec,
-    lesson: Lesson,
+    training_data: TrainingData,
     outcomes: Callable[[Predictor], np.ndarray] | None = None,
     training: Domain | None = None,
 ) -> Model:
@@ -76,12 +76,14 @@ def fit_model(
 
     ``outcomes`` gives their histograms, where they are not scored on their own grid.
     """
-    tensors = _module(spec).fit(spec, lesson)
-    predict, first = _predictor(spec, tensors, lesson.device), lesson.train[0][0]
-    own = (count_outcomes(predict(example), example.inside, truth > 0.5)[0] for example, truth in lesson.validation)
+    tensors = _module(spec).fit(spec, training_data)
+    predict, first = _predictor(spec, tensors, training_data.device), training_data.train[0][0]
+    own = (
+        count_outcomes(predict(example), example.inside, truth > 0.5)[0] for example, truth in training_data.validation
+    )
     counts = outcomes(predict) if outcomes else np.array(list(own))
     threshold, dice = best_threshold(counts)
-    cases = lesson.train[:: max(1, len(lesson.train) // _MISFIT_CASES)]
+    cases = training_data.train[:: max(1, len(training_data.train) // _MISFIT_CASES)]
     training = training and training.with_range("misfit", [misfit(tensors, example) for example, _ in cases])
     errors = (counts.sum(axis=1) @ metrics.PROBABILITIES - counts[:, 1].sum(axis=1)) / counts.sum(axis=(1, 2))
     side = (np.multiply(first.image.shape, (1, 1, 0)) - 1) / 2
@@ -89,12 +91,12 @@ def fit_model(
         model=spec,
         threshold=threshold,
         validation_dice=dice,
-        reconstruction=lesson.reconstruction,
+        reconstruction=training_data.reconstruction,
         source_mm=triple((first.source - side) * first.spacing_mm),
         training=training,
         density_error_pp=100 * float(np.abs(errors).mean()),
-        training_cases=len(lesson.train),
-        device=lesson.device,
+        training_cases=len(training_data.train),
+        device=training_data.device,
     )
     return Model(card, tensors)
 

@@ -12,7 +12,7 @@ _DECAY = 0.2
 _WARM_UP = 0.05
 
 
-def step_size(spec: Network, step: int) -> float:
+def learning_rate_at(spec: Network, step: int) -> float:
     peak = spec.peak_rate
     share = (step + 0.5) / spec.steps
     return peak if spec.schedule == "constant" else peak * min(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))

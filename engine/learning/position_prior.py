@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage, special
 
-from deepvct.engine.learning.examples import Lesson, Predictor, Tensors, resized
+from deepvct.engine.learning.examples import Predictor, Tensors, TrainingData, resized
 from deepvct.engine.learning.spec import PositionPrior
 from deepvct.engine.progress import Progress
 
@@ -11,11 +11,11 @@ _CELLS = (20, 64, 24)
 _SMOOTHING_CELLS = 1.0
 
 
-def fit(spec: PositionPrior, lesson: Lesson) -> Tensors:
+def fit(spec: PositionPrior, training_data: TrainingData) -> Tensors:
     """Count the positives in the cells of a table that is stretched over each breast, and smooth the counts."""
-    progress = Progress(lesson.listener, lesson.stage, len(lesson.train))
+    progress = Progress(training_data.listener, training_data.stage, len(training_data.train))
     positives, voxels = np.zeros((2, *_CELLS))
-    for example, truth in lesson.train:
+    for example, truth in training_data.train:
         positives += resized(truth * example.inside, _CELLS)
         voxels += resized(example.inside.astype(np.float32), _CELLS)
         progress.advance()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.learning.examples import Lesson, Tensors
+from deepvct.engine.learning.examples import Tensors, TrainingData
 from deepvct.engine.learning.pretrained import load_backbone
 from deepvct.engine.learning.spec import Segmenter
 from deepvct.engine.learning.training import built, forward, load_weights, plain, train
@@ -86,24 +86,26 @@ class OnResNet(nn.Module):
         return found["out"] if isinstance(found, dict) else found
 
 
-def fit(spec: Segmenter, lesson: Lesson[Any], planes_of: Callable[[Any], Planes], classes: int) -> Tensors:
+def fit(spec: Segmenter, training_data: TrainingData[Any], planes_of: Callable[[Any], Planes], classes: int) -> Tensors:
     """``planes_of`` prepares one of the lesson's cases. The last class is the rare one, which patches may seek."""
     weights = spec.class_weights or (1.0,) * classes
-    learn, check = (_images(map(planes_of, cases)) for cases in (lesson.train, lesson.validation))
-    network = _network(spec, shape := np.array([len(learn[0][0]), classes]), lesson.device, lesson.seed)
-    if lesson.weights and isinstance(network, OnResNet):
-        load_backbone(network.backbone, lesson.weights)
-    by_class = torch.tensor(weights, device=lesson.device)
+    learn, check = (_images(map(planes_of, cases)) for cases in (training_data.train, training_data.validation))
+    network = _network(spec, shape := np.array([len(learn[0][0]), classes]), training_data.device, training_data.seed)
+    if training_data.weights and isinstance(network, OnResNet):
+        load_backbone(network.backbone, training_data.weights)
+    by_class = torch.tensor(weights, device=training_data.device)
 
     def loss_on(images: Sequence[Planes], rng: np.random.Generator) -> Tensor:
-        inputs, truth = (torch.from_numpy(each).to(lesson.device) for each in _batch(spec, images, classes - 1, rng))
+        inputs, truth = (
+            torch.from_numpy(each).to(training_data.device) for each in _batch(spec, images, classes - 1, rng)
+        )
         return _loss(spec, _scores(network, inputs.float()), truth.long(), by_class)
 
     return train(
         spec,
         network,
-        lesson,
-        lambda step: loss_on(learn, np.random.default_rng([step, lesson.seed])),
+        training_data,
+        lambda step: loss_on(learn, np.random.default_rng([step, training_data.seed])),
         lambda: float(np.mean([loss_on(check, np.random.default_rng(k)).item() for k in range(_VALIDATION_BATCHES)])),
         {"shape": shape},
     )

@@ -7,7 +7,7 @@ from scipy import ndimage, special
 
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.learning.background import fit_background, less_background, unramped
-from deepvct.engine.learning.examples import Example, Lesson, Predictor, Tensors
+from deepvct.engine.learning.examples import Example, Predictor, Tensors, TrainingData
 from deepvct.engine.learning.spec import Threshold
 from deepvct.engine.progress import Progress
 
@@ -16,11 +16,14 @@ _MOST_CASES = 12
 _VOXELS_A_CASE = 20_000
 
 
-def fit(spec: Threshold, lesson: Lesson) -> Tensors:
+def fit(spec: Threshold, training_data: TrainingData) -> Tensors:
     """Choose the blurs with the best Dice on training cases, and turn its values into log-odds."""
-    cases, choices = lesson.train[:_MOST_CASES], list(product(range(2), SMOOTHINGS_MM))
-    rng, progress = np.random.default_rng(lesson.seed), Progress(lesson.listener, lesson.stage, len(cases))
-    values, truths, tensors = [], [], fit_background(lesson, spec.normalise)
+    cases, choices = training_data.train[:_MOST_CASES], list(product(range(2), SMOOTHINGS_MM))
+    rng, progress = (
+        np.random.default_rng(training_data.seed),
+        Progress(training_data.listener, training_data.stage, len(cases)),
+    )
+    values, truths, tensors = [], [], fit_background(training_data, spec.normalise)
     for example, truth in cases:
         voxels = rng.choice(np.flatnonzero(example.inside), _VOXELS_A_CASE)
         residue = less_background(tensors, example)

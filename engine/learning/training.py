@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from deepvct.engine.errors import DeepVctError
-from deepvct.engine.learning.examples import Lesson, Tensors, under
-from deepvct.engine.learning.optimisers import build_optimisers, step_size
+from deepvct.engine.learning.examples import Tensors, TrainingData, under
+from deepvct.engine.learning.optimisers import build_optimisers, learning_rate_at
 from deepvct.engine.learning.spec import Network
 from deepvct.engine.progress import Progress
 
@@ -29,7 +29,7 @@ def built(build: Callable[[], nn.Module], device: str, seed: int = 0) -> nn.Modu
 def train(
     spec: Network,
     network: nn.Module,
-    lesson: Lesson[Any],
+    training_data: TrainingData[Any],
     loss_at: Callable[[int], torch.Tensor],
     validation_loss: Callable[[], float],
     extras: Tensors | None = None,
@@ -38,9 +38,9 @@ def train(
 
     With patience the weights are those of the best validation loss, and with averaging their mean over the last steps.
     """
-    optimisers, held = build_optimisers(spec, network), lesson.checkpoint or {}
+    optimisers, held = build_optimisers(spec, network), training_data.checkpoint or {}
     history, kept = held["history"].tolist() if held else [], under("kept", held)
-    if start := held or lesson.start:
+    if start := held or training_data.start:
         load_weights(network, start)
     _load_optimisers(optimisers, held)
     first_averaged = round(spec.steps * (1 - spec.averaged))
@@ -48,15 +48,15 @@ def train(
     def learnt(weights: Tensors) -> Tensors:
         return _named("network", weights) | (extras or {}) | {"history": np.array(history)}
 
-    progress, saved = Progress(lesson.listener, lesson.stage, spec.steps, len(history)), time.monotonic()
+    progress, saved = Progress(training_data.listener, training_data.stage, spec.steps, len(history)), time.monotonic()
     while (step := len(history)) < spec.steps and not (spec.patience and _since_best(history) >= spec.patience):
         network.train().zero_grad()
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(lesson.seed + step)  # For dropout.
+            torch.manual_seed(training_data.seed + step)  # For dropout.
             loss = loss_at(step)
         loss.backward()
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = step_size(spec, step)
+            optimiser.param_groups[0]["lr"] = learning_rate_at(spec, step)
             optimiser.step()
         losses = {"loss": loss.item()}
         if is_checked := (spec.steps - 1 - step) % math.ceil(spec.steps / spec.validations) == 0:
@@ -65,7 +65,7 @@ def train(
                 losses["validation loss"] = validation_loss()
         if not np.isfinite(list(losses.values())).all():
             raise DeepVctError(
-                f"{lesson.stage} stopped: the loss became NaN or infinite at step {step + 1}. "
+                f"{training_data.stage} stopped: the loss became NaN or infinite at step {step + 1}. "
                 "Lower the model's learning_rate."
             )
         history.append([losses["loss"], losses.get("validation loss", math.nan)])
@@ -74,7 +74,9 @@ def train(
         elif spec.patience and is_checked and not _since_best(history):
             kept = _weights(network)
         if time.monotonic() - saved > CHECKPOINT_SECONDS:
-            lesson.save_checkpoint(learnt(_weights(network)) | _named("kept", kept) | _optimiser_state(optimisers))
+            training_data.save_checkpoint(
+                learnt(_weights(network)) | _named("kept", kept) | _optimiser_state(optimisers)
+            )
             saved = time.monotonic()
         progress.advance(**losses)
     return learnt(kept or _weights(network))

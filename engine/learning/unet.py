@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import torch
 
-from deepvct.engine.learning.examples import Example, Lesson, Predictor, Tensors, under
+from deepvct.engine.learning.examples import Example, Predictor, Tensors, TrainingData, under
 from deepvct.engine.learning.inputs import count_inputs, fit_inputs, network_inputs, on_own_grid, training_stack
 from deepvct.engine.learning.losses import loss_of
 from deepvct.engine.learning.networks import build_network
@@ -19,22 +19,22 @@ _VALIDATION_BATCHES = 12
 _TILE = (288, 128)
 
 
-def fit(spec: UNet, lesson: Lesson) -> Tensors:
-    network = built(lambda: build_network(spec, count_inputs(spec)), lesson.device, lesson.seed)
-    inputs = under("inputs", lesson.checkpoint) if lesson.checkpoint else fit_inputs(spec, lesson)
+def fit(spec: UNet, training_data: TrainingData) -> Tensors:
+    network = built(lambda: build_network(spec, count_inputs(spec)), training_data.device, training_data.seed)
+    inputs = under("inputs", training_data.checkpoint) if training_data.checkpoint else fit_inputs(spec, training_data)
     prepare = functools.partial(training_stack, spec, inputs)
-    validation = Patches(spec, lesson.validation[:4], prepare, 0, lesson.scratch / "validation")
+    validation = Patches(spec, training_data.validation[:4], prepare, 0, training_data.scratch / "validation")
     held_out = [validation.batch(step) for step in range(_VALIDATION_BATCHES)]
-    patches = Patches(spec, lesson.train, prepare, lesson.seed, lesson.scratch / "train")
+    patches = Patches(spec, training_data.train, prepare, training_data.seed, training_data.scratch / "train")
 
     def loss_on(batch: np.ndarray) -> torch.Tensor:
-        data = torch.from_numpy(batch).to(lesson.device).float()
+        data = torch.from_numpy(batch).to(training_data.device).float()
         return loss_of(spec, forward(network, data[:, :-2]), data[:, -2], data[:, -1])
 
     return train(
         spec,
         network,
-        lesson,
+        training_data,
         lambda step: loss_on(patches.batch(step)),
         lambda: float(np.mean([loss_on(batch).item() for batch in held_out])),
         {f"inputs.{name}": value for name, value in inputs.items()},

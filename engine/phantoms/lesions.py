@@ -37,9 +37,9 @@ def with_lesions(phantom: Phantom, spec: PhantomSpec, rng: np.random.Generator, 
         if len(phantom.tissues) + len(ladder) > 250:
             raise InputError("This phantom has too many labels to hold lesions as well. Merge some in its label table.")
         phantom = replace(phantom, tissues=(*phantom.tissues, *ladder))
-        for index, (shape, facts) in enumerate(_shapes(group, stream)):
-            centre = room.place(shape.reach_mm, facts["radius_mm"], group, index, stream.spawn(1)[0])
-            lesion = _insert(phantom, shape, centre, material, len(ladder), group.weight, facts)
+        for index, (shape, metadata) in enumerate(_shapes(group, stream)):
+            centre = room.place(shape.reach_mm, metadata["radius_mm"], group, index, stream.spawn(1)[0])
+            lesion = _insert(phantom, shape, centre, material, len(ladder), group.weight, metadata)
             phantom = replace(phantom, lesions=(*phantom.lesions, lesion))
     return phantom
 
@@ -48,8 +48,8 @@ def check_room(phantom: Phantom, spec: PhantomSpec, rng: np.random.Generator) ->
     """Refuse lesions that cannot be placed in a phantom, without inserting any."""
     room = _Room(phantom, CPU)
     for group in spec.lesion_groups:
-        for index, (shape, facts) in enumerate(_shapes(group, rng)):
-            room.place(shape.reach_mm, facts["radius_mm"], group, index, rng)
+        for index, (shape, metadata) in enumerate(_shapes(group, rng)):
+            room.place(shape.reach_mm, metadata["radius_mm"], group, index, rng)
 
 
 def _shapes(group: Lesions, rng: np.random.Generator) -> Iterator[tuple[_Shape, dict]]:
@@ -102,7 +102,7 @@ def _ladder(group: Lesions) -> tuple[Material, tuple[Tissue, ...]]:
 
 
 def _insert(
-    phantom: Phantom, shape: _Shape, centre: np.ndarray, material: Material, rungs: int, weight: float, facts: dict
+    phantom: Phantom, shape: _Shape, centre: np.ndarray, material: Material, rungs: int, weight: float, metadata: dict
 ) -> Lesion:
     grid = phantom.grid
     first = np.maximum((centre - shape.reach_mm - grid.low_mm) // grid.spacing_mm, 0).astype(int)
@@ -123,7 +123,7 @@ def _insert(
     phantom.labels[box][touched] = np.where(
         np.abs(per_mm[nearest] - wanted) < np.abs(per_mm[held] - wanted), nearest, held
     )
-    return Lesion(centre_mm=triple(centre), shares=Volume(shares, own), before=before, **facts)
+    return Lesion(centre_mm=triple(centre), shares=Volume(shares, own), before=before, **metadata)
 
 
 class _Room:

@@ -42,13 +42,13 @@ class Lesion:
     before: np.ndarray
     """The labels that those voxels had."""
 
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {"kind": self.kind, "shape": self.shape, "radius_mm": self.radius_mm, "centre_mm": list(self.centre_mm)}
 
-    def facts_on(self, grid: Grid, planes_before: int = 0) -> dict[str, Any]:
+    def metadata_on(self, grid: Grid, planes_before: int = 0) -> dict[str, Any]:
         """With its centre's ``index`` in a grid, whose planes may follow others in a stack."""
         index = np.subtract(self.centre_mm, grid.origin_mm) / grid.spacing_mm + np.array([planes_before, 0, 0])
-        return self.facts() | {"index": index.tolist()}
+        return self.metadata() | {"index": index.tolist()}
 
     def box_in(self, grid: Grid) -> tuple[slice, ...]:
         first = np.rint((self.shares.grid.low_mm - grid.low_mm) / grid.spacing_mm).astype(int)

@@ -13,7 +13,7 @@ from scipy.fft import next_fast_len
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.detector import Projections, absorbed_kev
 from deepvct.engine.imaging.exposure import scan_beam
-from deepvct.engine.imaging.geometry import Views, axis_height_mm, on_support
+from deepvct.engine.imaging.geometry import ProjectionGeometry, axis_height_mm, on_support
 from deepvct.engine.imaging.orbit import fans_of, orbit_scatter
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum
@@ -141,7 +141,7 @@ def _as_water(
 
 def _remove_scatter(
     passed: Array,
-    views: Views,
+    views: ProjectionGeometry,
     inside: np.ndarray,
     grid: Grid,
     system: System,

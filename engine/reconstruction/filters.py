@@ -7,8 +7,8 @@ from scipy.fft import next_fast_len
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.blur import FREQUENCIES, shortest_taps
-from deepvct.engine.imaging.geometry import Views, travel_directions
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.imaging.geometry import ProjectionGeometry, travel_directions
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.images import convolve
 from deepvct.engine.reconstruction.preparation import Integrals
 from deepvct.engine.reconstruction.spec import Reconstruction
@@ -58,7 +58,7 @@ def ramp_filtered(
         if spec.apodisation is not None:
             response *= _hann(on_detector * 2 * detector_pixel_mm / spec.apodisation)
         images, target = (each.swapaxes(1, 1 + axis) for each in (integrals.values, out))
-        for run in _runs(chosen, _CARD_PIXELS // images[0].size if isinstance(device, Card) else 1):
+        for run in _runs(chosen, _CARD_PIXELS // images[0].size if isinstance(device, CudaDevice) else 1):
             some = slice(chosen[run.start], chosen[run.stop - 1] + 1)
             target[some] = _filter_columns(images[some], response[run], length, device)
     return out
@@ -73,7 +73,7 @@ def _runs(numbers: np.ndarray, longest: int) -> Iterator[slice]:
             first = end
 
 
-def filter_axes(views: Views) -> np.ndarray:
+def filter_axes(views: ProjectionGeometry) -> np.ndarray:
     """For each view, 0 where the source travels along y and 1 where along x."""
     directions = np.abs(travel_directions(views.source))
     oblique = directions.min(axis=1) > np.sin(np.radians(_OFF_AXIS_DEG))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage, signal
 
 from deepvct.engine.imaging.detector import Projections
-from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.kernels.device import CPU
 from deepvct.engine.kernels.shadows import sum_shadows
 from deepvct.engine.reconstruction.preparation import line_integrals
@@ -67,7 +67,7 @@ def focus_of_readings(projections: Projections, top_mm: float) -> dict[tuple[boo
         noise = _NOISE_MEDIANS * np.median(np.abs(edges[:, ::2, ::2]))
         edges -= edges.clip(-noise, noise)
         if is_transposed:
-            level = Views.level(
+            level = ProjectionGeometry.level(
                 level.source, (-edges.shape[1] * level.pixel_mm / 2, 0), level.pixel_mm, edges.shape[1:]
             )
         for is_reversed in (False, True):
@@ -76,7 +76,7 @@ def focus_of_readings(projections: Projections, top_mm: float) -> dict[tuple[boo
     return found
 
 
-def _focus(edges: np.ndarray, views: Views, top_mm: float) -> Focus:
+def _focus(edges: np.ndarray, views: ProjectionGeometry, top_mm: float) -> Focus:
     planes = int(min(top_mm, 0.8 * views.source[:, 0].min()) / _STEP_MM)
     spacing = (_STEP_MM, views.pixel_mm, 2 * views.pixel_mm)
     grid = Grid.from_corner((planes, views.shape[0], max(1, views.shape[1] // 2)), spacing, views.corner[0])

@@ -50,7 +50,7 @@ def seat(image: Image, outline: Image | None = None, thickness_mm: float | None 
     inside = (
         turned(given, world, axes)[0]
         if given
-        else Volume(estimate_outline(volume, image.facts.get("thickness_mm", thickness_mm)), volume.grid)
+        else Volume(estimate_outline(volume, image.metadata.get("thickness_mm", thickness_mm)), volume.grid)
     )
     if not inside.data.any():
         raise InputError(f"No breast was found in {(outline or image).source}. Give a mask of its outline.")

@@ -6,9 +6,9 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.detector import Projections
-from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.imaging.spec import System
-from deepvct.engine.kernels.device import CPU, Card, Device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.reconstruction.ct import reconstruct_ct
 from deepvct.engine.reconstruction.filters import band_limited, filter_axes, ramp_filtered
 from deepvct.engine.reconstruction.iterative import sart
@@ -101,7 +101,7 @@ def _tomosynthesis(
     )
 
 
-def check_path(views: Views, spec: Reconstruction) -> None:
+def check_path(views: ProjectionGeometry, spec: Reconstruction) -> None:
     """Refuse a source path that the method cannot reconstruct."""
     if views.is_orbit:
         raise InputError(
@@ -116,14 +116,14 @@ def check_path(views: Views, spec: Reconstruction) -> None:
         filter_axes(views)
 
 
-def resolves_depth(views: Views) -> bool:
+def resolves_depth(views: ProjectionGeometry) -> bool:
     return bool(np.ptp(views.source[:, 1:], axis=0).any())
 
 
-def _back_project(images: Array, views: Views, line: np.ndarray, grid: Grid, device: Device) -> np.ndarray:
+def _back_project(images: Array, views: ProjectionGeometry, line: np.ndarray, grid: Grid, device: Device) -> np.ndarray:
     planes, plane_bytes = grid.shape[0], 8 * grid.shape[1] * grid.shape[2]
     parts = []
-    for slab in device.slabs(planes, plane_bytes) if isinstance(device, Card) else [slice(0, planes)]:
+    for slab in device.slabs(planes, plane_bytes) if isinstance(device, CudaDevice) else [slice(0, planes)]:
         part = Grid((slab.stop - slab.start, *grid.shape[1:]), grid.spacing_mm, grid.origin_mm)
         part = part.moved((slab.start * grid.spacing_mm[0], 0, 0))
         values = back_project(images, views, part, device)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.shadows import least_reach, sum_shadows
 from deepvct.engine.reconstruction.preparation import Integrals
@@ -12,7 +12,7 @@ _AIR_SHARE = 0.02
 _SKIN_MARGIN_MM = 1.0
 
 
-def back_project(images: Array, views: Views, grid: Grid, device: Device = CPU) -> Array:
+def back_project(images: Array, views: ProjectionGeometry, grid: Grid, device: Device = CPU) -> Array:
     """The mean of the images under each voxel's shadows, over those views that see it.
 
     Dividing by the views that see a voxel, and not by all, is what keeps a slab uniform where the beam ends.
@@ -31,7 +31,7 @@ def back_project(images: Array, views: Views, grid: Grid, device: Device = CPU) 
     return out
 
 
-def forward_project(volume: Array, views: Views, grid: Grid, device: Device = CPU) -> Array:
+def forward_project(volume: Array, views: ProjectionGeometry, grid: Grid, device: Device = CPU) -> Array:
     """Sum a volume over its planes, in mm, onto each view: the counterpart of `Integrals.values`."""
     maps = views.plane_maps(grid)
     start, step = maps[..., 0::2], maps[..., 1::2]
@@ -54,7 +54,7 @@ def skin_line(integrals: Integrals, device: Device = CPU) -> np.ndarray:
     return maximum_filter1d(np.where(reach > 0, reach + margin, 0), 2 * margin + 1, axis=1)
 
 
-def within_skin(line: np.ndarray, views: Views, grid: Grid, device: Device = CPU) -> Array:
+def within_skin(line: np.ndarray, views: ProjectionGeometry, grid: Grid, device: Device = CPU) -> Array:
     """Whether each voxel lies inside the skin line of every view that sees it."""
     limit = least_reach(line, views.plane_maps(grid).swapaxes(0, 1), grid.shape[1], device)
     return device.xp.arange(grid.shape[2], dtype=np.float32) < limit[..., None]

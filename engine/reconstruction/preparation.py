@@ -7,7 +7,7 @@ from scipy.ndimage import distance_transform_edt
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.detector import Projections
-from deepvct.engine.imaging.geometry import Views
+from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.images import bin_pixels, convolve, warp
 from deepvct.engine.volume import Array
@@ -26,7 +26,7 @@ class Integrals:
     """
 
     values: Array
-    views: Views
+    views: ProjectionGeometry
 
 
 def line_integrals(projections: Projections, factor: int = 1, device: Device = CPU) -> Integrals:

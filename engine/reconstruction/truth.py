@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from deepvct.engine.imaging.geometry import Views, on_support
+from deepvct.engine.imaging.geometry import ProjectionGeometry, on_support
 from deepvct.engine.imaging.projection import project
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.kernels.device import CPU, Device
@@ -35,7 +35,7 @@ def lesion_share(lesions: Sequence[Lesion], grid: Grid) -> np.ndarray:
     return total
 
 
-def lesion_paths(phantom: Phantom, system: System, views: Views) -> np.ndarray:
+def lesion_paths(phantom: Phantom, system: System, views: ProjectionGeometry) -> np.ndarray:
     """The mm of lesion on each ray of a level detector: (views, rows, columns)."""
     total = np.zeros((len(views), *views.shape), np.float32)
     for own in (each.shares for each in phantom.lesions):
@@ -43,7 +43,7 @@ def lesion_paths(phantom: Phantom, system: System, views: Views) -> np.ndarray:
     return total * [views.secants(view) for view in range(len(views))]
 
 
-def tissue_paths(phantom: Phantom, system: System, views: Views, device: Device = CPU) -> np.ndarray:
+def tissue_paths(phantom: Phantom, system: System, views: ProjectionGeometry, device: Device = CPU) -> np.ndarray:
     """The mm of all that lies under the skin, and of dense tissue, on each ray: (views, 2, rows, columns)."""
     weights = np.array([(each.is_under_skin, each.role == "dense") for each in phantom.tissues], float)
     sharp = Physics(focal_spot_blur=False, motion_blur=False)

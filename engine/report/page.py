@@ -1,7 +1,7 @@
 """report.html: one file that holds a run's results, figures and methods."""
 
 from collections.abc import Iterator, Sequence
-from importlib import metadata
+from importlib.metadata import version
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -77,7 +77,7 @@ def write_report(run: Run, path: Path, remarks: Sequence[str] = ()) -> None:
         definitions=(["Metric", "Column", "Meaning"], [[each.title, each.name, each.about] for each in metrics]),
         methods=describe(run),
         exposures=_exposures(run) if set(_EXPOSURES) <= set(run.cohort) else None,
-        libraries={name: metadata.version(name) for name in ("numpy", "scipy", "torch")},
+        libraries={name: version(name) for name in ("numpy", "scipy", "torch")},
         settings=trial_text(run.trial),
     )
 

@@ -15,7 +15,7 @@ from deepvct.engine.phantoms.acr import layout
 from deepvct.engine.tasks.acr import labels_of
 from deepvct.engine.tasks.findings import Chart, Findings, Listing
 from deepvct.engine.tasks.spec import Acr
-from deepvct.engine.tasks.study import Tested, by_series
+from deepvct.engine.tasks.study import Evaluation, by_series
 
 UNCHECKED = (
     "A model that was trained only on simulation has not been checked against readers, and its verdicts are no "
@@ -23,7 +23,7 @@ UNCHECKED = (
 )
 
 
-def findings(spec: Acr, tests: Sequence[Tested]) -> Findings:
+def findings(spec: Acr, tests: Sequence[Evaluation]) -> Findings:
     labels = {test: labels_of(spec, [sample for sample, _ in test.cases]) for test in tests}
     images = {test: pd.DataFrame(_images(test, labels[test][0])) for test in tests}
     summary, filters, objects = [], [], []
@@ -79,9 +79,9 @@ _METHODS = (
 )
 
 
-def _images(test: Tested, known: np.ndarray) -> Iterator[dict[str, Any]]:
+def _images(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
     for (sample, prediction), own in zip(test.cases, known, strict=True):
-        found, truth = prediction.facts, "pass" if rules.margin(own) >= 0 else "fail"
+        found, truth = prediction.metadata, "pass" if rules.margin(own) >= 0 else "fail"
         counted = {
             f"{kind}_total": total for kind, total in zip(layout().needed, rules.totals(own).tolist(), strict=True)
         }
@@ -101,9 +101,9 @@ def _mean_f1(counts: np.ndarray) -> np.ndarray:
     return ratio(np.nansum(each), np.count_nonzero(~np.isnan(each)) * np.ones(()))
 
 
-def _units(test: Tested, known: np.ndarray) -> Iterator[dict[str, Any]]:
-    chances, classes = np.array([found.facts["chances"] for _, found in test.cases]), np.rint(2 * known).astype(int)
-    groups, index = np.unique([sample.facts["group"] for sample, _ in test.cases], return_inverse=True)
+def _units(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
+    chances, classes = np.array([found.metadata["chances"] for _, found in test.cases]), np.rint(2 * known).astype(int)
+    groups, index = np.unique([sample.metadata["group"] for sample, _ in test.cases], return_inverse=True)
     each, values = np.broadcast_to(index[:, None], classes.shape), {}
     values["binary_auc"] = auc_pseudovalues(chances[..., 0].ravel(), (classes > 0).ravel(), each.ravel())
     answers = {
@@ -136,8 +136,8 @@ def _filtering(rows: pd.DataFrame, column: str) -> dict[str, Any]:
     return {"count": len(rows), "filtered": filtered.value, "wrong": wrong, "error_rate_at_most": 1 - agreement.ci_low}
 
 
-def _by_object(test: Tested, known: np.ndarray) -> Iterator[dict[str, Any]]:
-    right = known == np.array([found.facts["scores"] for _, found in test.cases])
+def _by_object(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
+    right = known == np.array([found.metadata["scores"] for _, found in test.cases])
     for kind in layout().needed:
         row: dict[str, Any] = {"object": kind}
         for name, held in {"all": known >= 0, **{f"score {each:g}": known == each for each in (0, 0.5, 1)}}.items():
@@ -146,9 +146,9 @@ def _by_object(test: Tested, known: np.ndarray) -> Iterator[dict[str, Any]]:
         yield row
 
 
-def _regions(test: Tested, rows: pd.DataFrame) -> Iterator[Chart]:
+def _regions(test: Evaluation, rows: pd.DataFrame) -> Iterator[Chart]:
     """Where the labels pass and fail, by the dose that was delivered."""
-    measures = pd.DataFrame(sample.facts["measures"] for sample, _ in test.cases)
+    measures = pd.DataFrame(sample.metadata["measures"] for sample, _ in test.cases)
     if "fault" in measures:
         plain, series = measures["fault"].isin(["none", "low dose"]), {}
         for truth, is_borderline in product(("pass", "fail"), (False, True)):

@@ -10,57 +10,59 @@ from deepvct.engine.analysis import observers
 from deepvct.engine.analysis.intervals import auc_pseudovalues, mean_estimate, pseudovalues
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.layers import Layers
-from deepvct.engine.learning.examples import Lesson, Tensors
+from deepvct.engine.learning.examples import Tensors, TrainingData
 from deepvct.engine.learning.spec import Classifier, Observer
 from deepvct.engine.tasks.findings import DIAGONAL, Chart, Findings, Listing, View, roc_points
 from deepvct.engine.tasks.spec import Detection
-from deepvct.engine.tasks.study import Predict, Setup, Study, Tested, Work, by_series
+from deepvct.engine.tasks.study import Evaluation, Predict, SampleSize, Setup, Study, by_series
 from deepvct.engine.tasks.task import Metric
 from deepvct.engine.volume import Grid, Volume
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from deepvct.engine.tasks.visit import Visit
+    from deepvct.engine.tasks.acquisition import Acquisition
 
 _STATES = ("absent", "present")
 _SPECK_MM = 0.4
 _FEWEST_PAIRS = 2
 
 
-def make_sample(spec: Detection, visit: "Visit") -> Layers:
+def make_sample(spec: Detection, acquisition: "Acquisition") -> Layers:
     """The breast is scanned with its lesions and without, at one exposure and with fresh noise."""
     from deepvct.engine.imaging.geometry import scanner_kind
-    from deepvct.engine.tasks.visit import measures_of
+    from deepvct.engine.tasks.acquisition import measures_of
 
-    lesions, clean = visit.phantom.lesions, visit.phantom.without_lesions()
-    planes, grids = spec.planes if scanner_kind(visit.system) == "tomosynthesis" else 1, []
+    lesions, clean = acquisition.phantom.lesions, acquisition.phantom.without_lesions()
+    planes, grids = spec.planes if scanner_kind(acquisition.system) == "tomosynthesis" else 1, []
     for each in lesions:
         pixel_mm = (spec.mass_mm if each.kind == "mass" else spec.cluster_mm) / spec.side
         shape, spacing = (
             np.array([planes, spec.side, spec.side]),
-            (visit.reconstruction.plane_spacing_mm, pixel_mm, pixel_mm),
+            (acquisition.reconstruction.plane_spacing_mm, pixel_mm, pixel_mm),
         )
         grids.append(Grid.from_corner(shape, spacing, each.centre_mm - shape * spacing / 2))
-    first = visit if spec.inserted else replace(visit, phantom=clean)
+    first = acquisition if spec.inserted else replace(acquisition, phantom=clean)
     made = first.scan()
     found = {"present": first.reconstruct(made, grids)}
     # Lesions change neither dose nor scatter enough to follow the photons again.
-    exposure = visit.exposure.model_copy(update={"mas": made.exposure.mas, "mgd_mgy": None})
-    second = replace(visit, phantom=clean, exposure=exposure, stages=visit.stages.without("projection", "detector"))
+    exposure = acquisition.exposure.model_copy(update={"mas": made.exposure.mas, "mgd_mgy": None})
+    second = replace(
+        acquisition, phantom=clean, exposure=exposure, stages=acquisition.stages.without("projection", "detector")
+    )
     found["absent"], layers = second.reconstruct(second.scan("absent"), grids), {}
     for state, kind in ((state, kind) for state in _STATES for kind in {each.kind: None for each in lesions}):
         own = [region for region, each in zip(found[state], lesions, strict=True) if each.kind == kind]
         data = np.concatenate([region.data - region.data.mean() for region in own])
         layers[f"{kind}_{state}"] = Volume(data, Grid.from_corner(data.shape, own[0].grid.spacing_mm, (0, 0, 0)))
-    facts = {"measures": measures_of(made), "planes": planes, "lesions": [each.facts() for each in lesions]}
-    return Layers(layers, facts | {"stratum": visit.stratum})
+    metadata = {"measures": measures_of(made), "planes": planes, "lesions": [each.metadata() for each in lesions]}
+    return Layers(layers, metadata | {"stratum": acquisition.stratum})
 
 
 def _regions(model: Observer, samples: Sequence[Layers], state: str) -> np.ndarray:
     """(regions, planes, side, side)."""
     stack = np.concatenate([each[f"{model.lesion}_{state}"].data for each in samples])
-    stack = stack.reshape(-1, samples[0].facts["planes"], *stack.shape[1:])
+    stack = stack.reshape(-1, samples[0].metadata["planes"], *stack.shape[1:])
     return stack if model.in_3d else stack[:, stack.shape[1] // 2, None]
 
 
@@ -68,18 +70,20 @@ def _network(model: Observer) -> Classifier:
     return Classifier(width=8, steps=model.steps, flips=model.lesion == "mass")
 
 
-def fit(spec: Detection, model: Observer, lesson: Lesson[Layers]) -> Tensors:
-    absent, present = (_regions(model, lesson.train, state) for state in _STATES)
+def fit(spec: Detection, model: Observer, training_data: TrainingData[Layers]) -> Tensors:
+    absent, present = (_regions(model, training_data.train, state) for state in _STATES)
     if model.method == "network":
         from deepvct.engine.learning import classifier
 
-        pairs = ((absent, present), [_regions(model, lesson.validation, state) for state in _STATES])
+        pairs = ((absent, present), [_regions(model, training_data.validation, state) for state in _STATES])
         learn, check = ((np.concatenate(pair), np.repeat([0, 1], len(pair[0]))) for pair in pairs)
-        return classifier.fit(_network(model), lesson, learn, check, 2, float(absent.std()) or 1.0)
-    radii = [each["radius_mm"] for one in lesson.train for each in one.facts["lesions"] if each["kind"] == "mass"]
+        return classifier.fit(_network(model), training_data, learn, check, 2, float(absent.std()) or 1.0)
+    radii = [
+        each["radius_mm"] for one in training_data.train for each in one.metadata["lesions"] if each["kind"] == "mass"
+    ]
     width_mm = model.width_mm or (1.5 * float(np.mean(radii)) if model.lesion == "mass" else _SPECK_MM)
     width, expected = (
-        width_mm / lesson.train[0][f"{model.lesion}_absent"].grid.spacing_mm[1],
+        width_mm / training_data.train[0][f"{model.lesion}_absent"].grid.spacing_mm[1],
         (present - absent).mean(axis=0),
     )
     if model.method == "npwe":
@@ -113,14 +117,14 @@ def predictor(spec: Detection, model: Observer, tensors: Tensors, device: str) -
     )
 
 
-def _scores(test: Tested) -> "pd.DataFrame":
+def _scores(test: Evaluation) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(
-        test.row(sample, density_class=sample.facts["stratum"] or "all", region=number, truth=truth, score=score)
+        test.row(sample, density_class=sample.metadata["stratum"] or "all", region=number, truth=truth, score=score)
         for sample, found in test.cases
         for truth, state in enumerate(_STATES)
-        for number, score in enumerate(found.facts[state], 1)
+        for number, score in enumerate(found.metadata[state], 1)
     )
 
 
@@ -199,12 +203,12 @@ def _curve(scores: "pd.DataFrame") -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def conclude(spec: Detection, tests: Sequence[Tested], seed: int) -> Findings:
+def conclude(spec: Detection, tests: Sequence[Evaluation], seed: int) -> Findings:
     import pandas as pd
 
     tables, cases = {test: _scores(test) for test in tests}, []
     for test, (sample, found) in ((each, pair) for each in tests for pair in each.cases):
-        absent, present = (np.array(found.facts[state]) for state in _STATES)
+        absent, present = (np.array(found.metadata[state]) for state in _STATES)
         auc = float((1 + np.sign(present[:, None] - absent).mean()) / 2)
         cases.append(test.row(sample, auc=auc, missed=int((present <= 0).sum()), false_alarms=int((absent > 0).sum())))
     scores, charts = pd.concat(tables.values()), []
@@ -249,9 +253,9 @@ def conclude(spec: Detection, tests: Sequence[Tested], seed: int) -> Findings:
 
 def views(spec: Detection, sample: Layers, prediction: Layers) -> list[View]:
     """The middle plane of each region, with the reader's worst first."""
-    found, count = [], sample.facts["planes"]
+    found, count = [], sample.metadata["planes"]
     for state, error, sign in (("present", "miss", 1), ("absent", "false alarm", -1)):
-        whole, scores = sample[f"{prediction.facts['lesion']}_{state}"], np.array(prediction.facts[state])
+        whole, scores = sample[f"{prediction.metadata['lesion']}_{state}"], np.array(prediction.metadata[state])
         data, order = whole.data[count // 2 :: count], np.argsort(sign * scores)
         grey, reach = (
             Volume(data[order], Grid.from_corner(data.shape, (1, *whole.grid.spacing_mm[1:]), (0, 0, 0))),
@@ -287,9 +291,9 @@ def _check(spec: Detection, setup: Setup) -> None:
         )
 
 
-def _work(spec: Detection, phantom: Mapping[str, Any]) -> Work:
+def _work(spec: Detection, phantom: Mapping[str, Any]) -> SampleSize:
     count = sum((phantom[kind] or {}).get("count", 0) for kind in ("masses", "calcifications"))
-    return Work(scans=1.9, seconds=1.0, items=2 * count, pixels=spec.planes * spec.side**2)
+    return SampleSize(scans=1.9, seconds=1.0, items=2 * count, pixels=spec.planes * spec.side**2)
 
 
 TASK = Study(

@@ -72,12 +72,12 @@ class View:
         volumes = {name: held for name in ("grey", "overlay") if (held := getattr(self, name))}
         return Layers(
             volumes,
-            {name: held for name, held in vars(self).items() if name not in volumes} | {"planes": list(self.planes)},
+            {k: v for k, v in vars(self).items() if k not in volumes} | {"planes": list(self.planes)},
         )
 
     @classmethod
     def from_layers(cls, layers: Layers) -> "View":
-        return cls(**{**layers.facts, **layers})
+        return cls(**{**layers.metadata, **layers})
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ class Sheet:
 @dataclass(frozen=True, eq=False)
 class Findings:
     cases: Rows
-    """`Tested.row`s. Unless there are ``units``, each metric in them is averaged over groups and compared in pairs."""
+    """`Evaluation.row`s. Unless there are ``units``, each metric in them is averaged over groups and compared in pairs."""
     units: Rows = ()
     """A row for each arm, model, seed and group: of its cases pooled, or of a whole cohort's jackknife pseudovalues."""
     summary: Rows = ()

@@ -11,13 +11,13 @@ from deepvct.engine.learning.examples import Tensors
 from deepvct.engine.learning.spec import Rgi, TrueMask
 from deepvct.engine.tasks.findings import Findings, View
 from deepvct.engine.tasks.spec import LesionCt
-from deepvct.engine.tasks.study import Given, Predict, Setup, Study, Tested, Work
+from deepvct.engine.tasks.study import CaseFiles, Evaluation, Predict, SampleSize, Setup, Study
 from deepvct.engine.tasks.task import OUTCOME_COLOURS, TRUTH_COLOUR, Metric
 from deepvct.engine.volume import Grid, Volume, resampled
 
 if TYPE_CHECKING:
     from deepvct.engine.formats.tables import Row
-    from deepvct.engine.tasks.visit import Visit
+    from deepvct.engine.tasks.acquisition import Acquisition
 
 _LABELS = {"1": True, "yes": True, "true": True, "malignant": True, "m": True}
 _LABELS |= {"0": False, "no": False, "false": False, "benign": False, "b": False}
@@ -25,28 +25,28 @@ _SEED_ERROR_MM = 0.5
 _MOST_A_SIDE = 160
 
 
-def make_sample(spec: LesionCt, visit: "Visit") -> Layers:
+def make_sample(spec: LesionCt, acquisition: "Acquisition") -> Layers:
     """The volumes around the masses, one above another. A seed misses its mass's centre a little, as a click does."""
     from deepvct.engine.reconstruction.truth import lesion_share
-    from deepvct.engine.tasks.visit import measures_of
+    from deepvct.engine.tasks.acquisition import measures_of
 
-    masses, planes = [each for each in visit.phantom.lesions if each.kind == "mass"], visit.reconstruction
+    masses, planes = [each for each in acquisition.phantom.lesions if each.kind == "mass"], acquisition.reconstruction
     spacing = np.array([planes.pixel_mm, planes.pixel_mm, planes.plane_spacing_mm])  # CT's planes lie across its axis.
     shape = np.rint(spec.side_mm / spacing).astype(int) | 1
-    seeds = [each.centre_mm for each in masses] + visit.rng("seeds").normal(0, _SEED_ERROR_MM, (len(masses), 3))
-    grids, made = [Grid.from_corner(shape, spacing, seed - shape * spacing / 2) for seed in seeds], visit.scan()
-    images = np.concatenate([each.data.clip(-2000, 30_000).round() for each in visit.reconstruct(made, grids)])
+    seeds = [each.centre_mm for each in masses] + acquisition.rng("seeds").normal(0, _SEED_ERROR_MM, (len(masses), 3))
+    grids, made = [Grid.from_corner(shape, spacing, seed - shape * spacing / 2) for seed in seeds], acquisition.scan()
+    images = np.concatenate([each.data.clip(-2000, 30_000).round() for each in acquisition.reconstruct(made, grids)])
     truth = np.concatenate([lesion_share([mass], grid) > 0.5 for mass, grid in zip(masses, grids, strict=True)])
     stack = Grid.from_corner(images.shape, spacing, (0, 0, 0))
     lesions = [
-        each.facts_on(grids[k], k * shape[0]) | {"is_malignant": each.shape in ("malignant", "spiculated")}
+        each.metadata_on(grids[k], k * shape[0]) | {"is_malignant": each.shape in ("malignant", "spiculated")}
         for k, each in enumerate(masses)
     ]
     layers = {"image": Volume(images.astype(np.int16), stack), "truth": Volume(truth.view(np.uint8), stack)}
     return Layers(layers, {"measures": measures_of(made), "lesions": lesions, "has_scale": True})
 
 
-def import_sample(spec: LesionCt, given: Given) -> Layers:
+def import_sample(spec: LesionCt, given: CaseFiles) -> Layers:
     """One lesion, in 2D or 3D. Its seed is the middle of its mask, or else of the image."""
     from deepvct.engine.formats.placement import mask_on
 
@@ -87,7 +87,7 @@ def _is_malignant(spec: LesionCt, row: "Row | None") -> bool:
 
 
 def _regions(sample: Layers, name: str, count: int | None = None) -> list[Volume]:
-    whole, count = sample[name], count or len(sample.facts["lesions"])
+    whole, count = sample[name], count or len(sample.metadata["lesions"])
     grid = Grid((len(whole.data) // count, *whole.grid.shape[1:]), whole.grid.spacing_mm, whole.grid.origin_mm)
     return [Volume(part, grid) for part in np.split(whole.data, count)]
 
@@ -131,7 +131,7 @@ def predictor(spec: LesionCt, model: Rgi | TrueMask, tensors: Tensors, device: s
     return predict
 
 
-def conclude(spec: LesionCt, tests: Sequence[Tested], seed: int) -> Findings:
+def conclude(spec: LesionCt, tests: Sequence[Evaluation], seed: int) -> Findings:
     from deepvct.engine.tasks.lesion_ct_findings import findings
 
     return findings(spec, tests, seed)
@@ -139,12 +139,12 @@ def conclude(spec: LesionCt, tests: Sequence[Tested], seed: int) -> Findings:
 
 def views(spec: LesionCt, sample: Layers, prediction: Layers) -> list[View]:
     """A plane for each lesion, in each of the three central sections."""
-    count, found = len(sample.facts["lesions"]), []
+    count, found = len(sample.metadata["lesions"]), []
     images, masks = _regions(sample, "image"), _regions(prediction, "labels", count)
     truths = _regions(sample, "truth") if "truth" in sample else None
     notes = [
         f"{'malignant' if each['is_malignant'] else 'benign'}" + f", Dice {own['dice']:.2f}" * (truths is not None)
-        for each, own in zip(sample.facts["lesions"], prediction.facts["lesions"], strict=True)
+        for each, own in zip(sample.metadata["lesions"], prediction.metadata["lesions"], strict=True)
     ]
     grid, titles = images[0].grid, ("Transverse", "Sagittal", "Coronal") if len(images[0].data) > 1 else ("Image",)
     for axis, title in enumerate(titles):
@@ -152,11 +152,13 @@ def views(spec: LesionCt, sample: Layers, prediction: Layers) -> list[View]:
             np.array([each.data.take(grid.shape[axis] // 2, axis) for each in held]) for held in (images, masks)
         )
         flat = Grid.from_corner(grey.shape, (1, *np.delete(grid.spacing_mm, axis)), (0, 0, 0))
-        window = (-250.0, 150.0) if "kvp" in sample.facts["measures"] else (float(grey.min()), float(grey.max()) + 1e-6)
+        window = (
+            (-250.0, 150.0) if "kvp" in sample.metadata["measures"] else (float(grey.min()), float(grey.max()) + 1e-6)
+        )
         shared: dict[str, Any] = {
             "planes": range(min(count, 4)),
             "notes": notes,
-            "has_scale": sample.facts["has_scale"],
+            "has_scale": sample.metadata["has_scale"],
         }
         found.append(
             View(
@@ -177,8 +179,8 @@ def _check(spec: LesionCt, setup: Setup) -> None:
         _is_malignant(spec, row)
 
 
-def _work(spec: LesionCt, phantom: Mapping[str, Any]) -> Work:
-    return Work(seconds=3, items=(phantom["masses"] or {}).get("count", 0), pixels=(2 * spec.side_mm) ** 3)
+def _work(spec: LesionCt, phantom: Mapping[str, Any]) -> SampleSize:
+    return SampleSize(seconds=3, items=(phantom["masses"] or {}).get("count", 0), pixels=(2 * spec.side_mm) ** 3)
 
 
 _R = (-1, 1)

@@ -16,7 +16,7 @@ from deepvct.engine.learning.spec import Rgi
 from deepvct.engine.tasks.findings import Chart, Findings, Listing, Sheet
 from deepvct.engine.tasks.lesion_ct import views
 from deepvct.engine.tasks.spec import LesionCt
-from deepvct.engine.tasks.study import Tested
+from deepvct.engine.tasks.study import Evaluation
 from deepvct.engine.volume import Volume
 
 CHOSEN = "chosen-weight"
@@ -32,7 +32,7 @@ class _Result:
     """How often each feature was selected, as a share of the folds."""
 
 
-def findings(spec: LesionCt, tests: Sequence[Tested], seed: int) -> Findings:
+def findings(spec: LesionCt, tests: Sequence[Evaluation], seed: int) -> Findings:
     tables = {test: _lesions(test) for test in tests}
     truth, groups = (tables[tests[0]][name].to_numpy() for name in ("is_malignant", "group"))
     truth, can_learn = truth.astype(int), len(set(groups)) > 1 and np.bincount(truth, minlength=2).min() >= 3
@@ -83,16 +83,18 @@ def findings(spec: LesionCt, tests: Sequence[Tested], seed: int) -> Findings:
             for row in summary
             if row["metric"] == "median_pearson_r" and row["n"]
         ],
-        methods=[_methods(spec, truth, len(set(groups)), "kvp" in tests[0].cases[0][0].facts["measures"])],
+        methods=[_methods(spec, truth, len(set(groups)), "kvp" in tests[0].cases[0][0].metadata["measures"])],
         warnings=[warning] * (not can_learn),
     )
 
 
-def _lesions(test: Tested) -> pd.DataFrame:
+def _lesions(test: Evaluation) -> pd.DataFrame:
     return pd.DataFrame(
         test.row(sample, lesion=number, is_malignant=own["is_malignant"], radius_mm=own.get("radius_mm"), **found)
         for sample, prediction in test.cases
-        for number, (own, found) in enumerate(zip(sample.facts["lesions"], prediction.facts["lesions"], strict=True), 1)
+        for number, (own, found) in enumerate(
+            zip(sample.metadata["lesions"], prediction.metadata["lesions"], strict=True), 1
+        )
     )
 
 
@@ -197,7 +199,7 @@ def _charts(
     return [*[scatter] * bool(points), Chart("Selection", "Feature's number", "Share of folds", often)]
 
 
-def _panel(spec: LesionCt, tests: Sequence[Tested]) -> Iterator[Sheet]:
+def _panel(spec: LesionCt, tests: Sequence[Evaluation]) -> Iterator[Sheet]:
     """One lesion's middle section with the weight and the contour of each model, in the first arm."""
     shown = []
     for test in (each for each in tests if each.arm == tests[0].arm):
@@ -209,7 +211,7 @@ def _panel(spec: LesionCt, tests: Sequence[Tested]) -> Iterator[Sheet]:
             shown.append(replace(view, grey=grey, window=(0, 1), overlay=None, legend={}, notes=("its weight",)))
         shown.append(view)
     yield Sheet(
-        "The weights and their contours", f"On the first lesion of {tests[0].cases[0][0].facts['case']}.", shown[:36]
+        "The weights and their contours", f"On the first lesion of {tests[0].cases[0][0].metadata['case']}.", shown[:36]
     )
 
 

@@ -8,18 +8,18 @@ import numpy as np
 from deepvct.engine.analysis.counts import ratio
 from deepvct.engine.analysis.intervals import mean_estimate
 from deepvct.engine.formats.layers import Layers
-from deepvct.engine.learning.examples import Lesson, Tensors, resized
+from deepvct.engine.learning.examples import Tensors, TrainingData, resized
 from deepvct.engine.learning.spec import Segmenter
 from deepvct.engine.tasks.findings import Chart, Findings, Listing, View, as_scale
 from deepvct.engine.tasks.spec import LesionRoi
-from deepvct.engine.tasks.study import Given, Predict, Setup, Study, Tested, Work
+from deepvct.engine.tasks.study import CaseFiles, Evaluation, Predict, SampleSize, Setup, Study
 from deepvct.engine.tasks.task import OUTCOME_COLOURS, TRUTH_COLOUR, Metric, outcomes
 from deepvct.engine.volume import Grid, Volume, resampled
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from deepvct.engine.tasks.visit import Visit
+    from deepvct.engine.tasks.acquisition import Acquisition
 
 FEWEST_PAIRS = 30
 _OVERLAPS = ("f1", "iou", "precision", "recall")
@@ -28,29 +28,29 @@ _ACROSS_PLANES = 0.75
 """Of how far a tumour may lie off centre within a plane."""
 
 
-def make_sample(spec: LesionRoi, visit: "Visit") -> Layers:
+def make_sample(spec: LesionRoi, acquisition: "Acquisition") -> Layers:
     """The slices of one volume after another, as 8 bits. Each volume is scaled between its own extremes."""
     from deepvct.engine.reconstruction.truth import lesion_share
-    from deepvct.engine.tasks.visit import measures_of
+    from deepvct.engine.tasks.acquisition import measures_of
 
-    masses, rng = [each for each in visit.phantom.lesions if each.kind == "mass"], visit.rng("regions")
-    shape, planes = np.array([spec.planes, spec.side, spec.side]), visit.reconstruction
+    masses, rng = [each for each in acquisition.phantom.lesions if each.kind == "mass"], acquisition.rng("regions")
+    shape, planes = np.array([spec.planes, spec.side, spec.side]), acquisition.reconstruction
     spacing = np.array([planes.plane_spacing_mm, planes.pixel_mm, planes.pixel_mm])
     shifts = rng.uniform(-1, 1, (len(masses), 3)) * spec.off_centre * np.array([_ACROSS_PLANES, 1, 1]) - 0.5
     grids = [
         Grid.from_corner(shape, spacing, mass.centre_mm + shift * shape * spacing)
         for mass, shift in zip(masses, shifts, strict=True)
     ]
-    made, wanted = visit.scan(), (spec.planes, spec.resized, spec.resized)
-    images = np.concatenate([_as_bytes(resized(each.data, wanted)) for each in visit.reconstruct(made, grids)])
+    made, wanted = acquisition.scan(), (spec.planes, spec.resized, spec.resized)
+    images = np.concatenate([_as_bytes(resized(each.data, wanted)) for each in acquisition.reconstruct(made, grids)])
     truth = np.concatenate([resized(lesion_share(masses, grid), wanted) > 0.5 for grid in grids])
-    lesions = [mass.facts_on(grids[k].divided(wanted), k * spec.planes) for k, mass in enumerate(masses)]
-    facts = {"measures": measures_of(made), "lesions": lesions, "planes": spec.planes}
-    facts["stratum"] = visit.stratum
-    return _stacked(images, truth, planes.pixel_mm * spec.side / spec.resized, facts)
+    lesions = [mass.metadata_on(grids[k].divided(wanted), k * spec.planes) for k, mass in enumerate(masses)]
+    metadata = {"measures": measures_of(made), "lesions": lesions, "planes": spec.planes}
+    metadata["stratum"] = acquisition.stratum
+    return _stacked(images, truth, planes.pixel_mm * spec.side / spec.resized, metadata)
 
 
-def import_sample(spec: LesionRoi, given: Given) -> Layers:
+def import_sample(spec: LesionRoi, given: CaseFiles) -> Layers:
     """A slice or a stack of them, already cut around its tumour. It is resized whatever its pixels are."""
     from deepvct.engine.formats.placement import placed
 
@@ -67,24 +67,24 @@ def import_sample(spec: LesionRoi, given: Given) -> Layers:
         truth = sized(resampled(placed(given.mask, given.image), frame) > 0.5) > 0.5
     images = np.rint(sized(planes)).astype(np.uint8) if planes.dtype == np.uint8 else _as_bytes(sized(planes))
     pixel_mm = (given.image.spacing_mm[-1] or 1) * planes.shape[2] / spec.resized
-    facts = {"lesions": [{"radius_mm": None}], "planes": len(planes), "side_pixels": max(planes.shape[1:])}
-    return _stacked(images, truth, pixel_mm, facts | {"has_scale": given.image.spacing_mm[-1] is not None})
+    metadata = {"lesions": [{"radius_mm": None}], "planes": len(planes), "side_pixels": max(planes.shape[1:])}
+    return _stacked(images, truth, pixel_mm, metadata | {"has_scale": given.image.spacing_mm[-1] is not None})
 
 
 def describe(sample: Layers) -> dict[str, float]:
     """A slice is resized whatever it shows, so its side says whether it was cut as in training."""
     image = sample["image"]
-    found = {"values": float(image.data.mean()), "side_pixels": sample.facts.get("side_pixels", image.grid.shape[2])}
-    return found | ({"side_mm": float(image.grid.size_mm[2])} if sample.facts.get("has_scale", True) else {})
+    found = {"values": float(image.data.mean()), "side_pixels": sample.metadata.get("side_pixels", image.grid.shape[2])}
+    return found | ({"side_mm": float(image.grid.size_mm[2])} if sample.metadata.get("has_scale", True) else {})
 
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:
     return np.rint(255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
 
 
-def _stacked(images: np.ndarray, truth: np.ndarray, pixel_mm: float, facts: dict[str, Any]) -> Layers:
+def _stacked(images: np.ndarray, truth: np.ndarray, pixel_mm: float, metadata: dict[str, Any]) -> Layers:
     grid = Grid.from_corner(images.shape, (1, pixel_mm, pixel_mm), (0, 0, 0))
-    return Layers({"image": Volume(images, grid), "truth": Volume(truth.view(np.uint8), grid)}, facts)
+    return Layers({"image": Volume(images, grid), "truth": Volume(truth.view(np.uint8), grid)}, metadata)
 
 
 def _inputs(sample: Layers) -> np.ndarray:
@@ -92,10 +92,10 @@ def _inputs(sample: Layers) -> np.ndarray:
     return (sample["image"].data[:, None] - np.float32(128)) / 64
 
 
-def fit(spec: LesionRoi, model: Segmenter, lesson: Lesson[Layers]) -> Tensors:
+def fit(spec: LesionRoi, model: Segmenter, training_data: TrainingData[Layers]) -> Tensors:
     from deepvct.engine.learning import segmenter
 
-    return segmenter.fit(model, lesson, lambda sample: (_inputs(sample), sample["truth"].data), 2)
+    return segmenter.fit(model, training_data, lambda sample: (_inputs(sample), sample["truth"].data), 2)
 
 
 def predictor(spec: LesionRoi, model: Segmenter, tensors: Tensors, device: str) -> Predict:
@@ -129,18 +129,18 @@ def _scores(counts: np.ndarray) -> dict[str, float]:
     return {name: float(value) for name, value in found.items()}
 
 
-def _tumours(test: Tested) -> Iterator[dict[str, Any]]:
+def _tumours(test: Evaluation) -> Iterator[dict[str, Any]]:
     for sample, prediction in test.cases:
-        volumes = np.reshape(prediction.facts["counts"], (-1, sample.facts["planes"], 3))
-        for number, (lesion, counts) in enumerate(zip(sample.facts["lesions"], volumes, strict=True), 1):
+        volumes = np.reshape(prediction.metadata["counts"], (-1, sample.metadata["planes"], 3))
+        for number, (lesion, counts) in enumerate(zip(sample.metadata["lesions"], volumes, strict=True), 1):
             yield test.row(sample, tumour=number, radius_mm=lesion["radius_mm"], **_scores(counts))
 
 
-def _groups(test: Tested) -> Iterator[dict[str, Any]]:
+def _groups(test: Evaluation) -> Iterator[dict[str, Any]]:
     """A patient's files are pooled, as a phantom's slices are."""
     counts: dict[str, list[list[int]]] = {}
     for sample, prediction in test.cases:
-        counts.setdefault(sample.facts["group"], []).extend(prediction.facts["counts"])
+        counts.setdefault(sample.metadata["group"], []).extend(prediction.metadata["counts"])
     return ({"group": group, **test.identity, **_scores(np.array(held))} for group, held in counts.items())
 
 
@@ -187,10 +187,10 @@ def _wilcoxon(cases: "pd.DataFrame") -> "pd.DataFrame":
     return pd.DataFrame(rows)
 
 
-def conclude(spec: LesionRoi, tests: Sequence[Tested], seed: int) -> Findings:
+def conclude(spec: LesionRoi, tests: Sequence[Evaluation], seed: int) -> Findings:
     import pandas as pd
 
-    rows = [t.row(sample, **_scores(np.array(found.facts["counts"]))) for t in tests for sample, found in t.cases]
+    rows = [t.row(sample, **_scores(np.array(found.metadata["counts"]))) for t in tests for sample, found in t.cases]
     groups = [row for test in tests for row in _groups(test)]
     tumours = pd.DataFrame([row for test in tests for row in _tumours(test)])
     by_radius, several = _by_radius(tumours), tumours["arm"].nunique() > 1
@@ -221,9 +221,9 @@ def conclude(spec: LesionRoi, tests: Sequence[Tested], seed: int) -> Findings:
 
 
 def views(spec: LesionRoi, sample: Layers, prediction: Layers) -> list[View]:
-    image, truth, count = sample["image"], sample["truth"], sample.facts["planes"]
+    image, truth, count = sample["image"], sample["truth"], sample.metadata["planes"]
     errors = outcomes(prediction["labels"].data > 0, truth.data > 0, np.array(True))
-    radii = [each["radius_mm"] for each in sample.facts["lesions"]]
+    radii = [each["radius_mm"] for each in sample.metadata["lesions"]]
     notes = [
         f"tumour {k + 1}{f', radius {r:.1f} mm' if r else ''}, slice {z + 1}"
         for k, r in enumerate(radii)
@@ -244,9 +244,9 @@ def _check(spec: LesionRoi, setup: Setup) -> None:
     setup.require_class_weights(2)
 
 
-def _work(spec: LesionRoi, phantom: Mapping[str, Any]) -> Work:
+def _work(spec: LesionRoi, phantom: Mapping[str, Any]) -> SampleSize:
     count = (phantom["masses"] or {}).get("count", 0)
-    return Work(seconds=0.1 * count, items=count * spec.planes, pixels=spec.resized**2)
+    return SampleSize(seconds=0.1 * count, items=count * spec.planes, pixels=spec.resized**2)
 
 
 TASK = Study(

@@ -12,17 +12,17 @@ from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.analysis.intervals import pooled_auc_estimate
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.layers import Layers
-from deepvct.engine.learning.examples import Lesson, Tensors, resized
+from deepvct.engine.learning.examples import Tensors, TrainingData, resized
 from deepvct.engine.learning.spec import PositionPrior, Segmenter
 from deepvct.engine.tasks.findings import DIAGONAL, Chart, Findings, View, as_scale, roc_points
 from deepvct.engine.tasks.spec import RiskMap
-from deepvct.engine.tasks.study import Given, Predict, Study, Tested, Work, by_series
+from deepvct.engine.tasks.study import CaseFiles, Evaluation, Predict, SampleSize, Study, by_series
 from deepvct.engine.tasks.task import Metric
 from deepvct.engine.volume import Grid, Volume, resampled
 
 if TYPE_CHECKING:
     from deepvct.engine.formats.volumes import Image
-    from deepvct.engine.tasks.visit import Visit
+    from deepvct.engine.tasks.acquisition import Acquisition
 
 CLASSES = {"adipose": "#E69F00", "dense": "#0072B2", "lesion": "#CC79A7"}
 """Classes 1 to 3, with their colours. Class 0 is air and skin."""
@@ -33,16 +33,16 @@ _FALSE_PEAKS = 2
 _LEAST_AIR_BORDER = 0.45
 
 
-def make_sample(spec: RiskMap, visit: "Visit") -> Layers:
+def make_sample(spec: RiskMap, acquisition: "Acquisition") -> Layers:
     """The central view has its share of the scan's dose."""
     from deepvct.engine.imaging.geometry import central_view
     from deepvct.engine.reconstruction.preparation import line_integrals
     from deepvct.engine.reconstruction.truth import lesion_paths, tissue_paths
-    from deepvct.engine.tasks.visit import measures_of
+    from deepvct.engine.tasks.acquisition import measures_of
 
-    system, exposure = central_view(visit.system, visit.exposure)
-    phantom, device = visit.phantom, visit.device
-    made = replace(visit, system=system, exposure=exposure).scan()
+    system, exposure = central_view(acquisition.system, acquisition.exposure)
+    phantom, device = acquisition.phantom, acquisition.device
+    made = replace(acquisition, system=system, exposure=exposure).scan()
     found = line_integrals(made.projections, max(1, round(spec.pixel_mm / system.detector.pixel_mm)), device)
     views = found.views
     grid = Grid.from_corner(found.values.shape, (1, views.pixel_mm, views.pixel_mm), (-0.5, *views.corner[0, 1:]))
@@ -53,12 +53,12 @@ def make_sample(spec: RiskMap, visit: "Visit") -> Layers:
     for each in phantom.lesions:
         centre = views.pixels_of(np.add([each.centre_mm], (system.support_height_mm, 0, 0)))[0, 0]
         shadow_mm = grid.low_mm[1:] + centre * views.pixel_mm
-        lesions.append(each.facts() | {"shadow_mm": shadow_mm.tolist(), "index": [0, *(centre - 0.5).tolist()]})
+        lesions.append(each.metadata() | {"shadow_mm": shadow_mm.tolist(), "index": [0, *(centre - 0.5).tolist()]})
     layers = {"image": Volume(device.get(found.values), grid), "truth": Volume(truth, grid)}
     return Layers(layers, {"measures": measures_of(made), "lesions": lesions})
 
 
-def import_sample(spec: RiskMap, given: Given) -> Layers:
+def import_sample(spec: RiskMap, given: CaseFiles) -> Layers:
     """The image holds line integrals, or anything in proportion to them; a mask holds the four classes."""
     from deepvct.engine.formats.placement import placed
 
@@ -85,7 +85,7 @@ def _check_line_integrals(image: "Image") -> None:
     """In line integrals the air is near 0, and it lines most of the image's border. In counts it is brightest."""
     plane = image.planes[0].astype(np.float32)
     border, bright = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]]), np.quantile(plane, 0.99)
-    if image.facts.get("intent") == "for processing" or np.mean(np.abs(border) < 0.15 * bright) < _LEAST_AIR_BORDER:
+    if image.metadata.get("intent") == "for processing" or np.mean(np.abs(border) < 0.15 * bright) < _LEAST_AIR_BORDER:
         raise InputError(
             f"{image.source} holds detector counts, or has no air of about 0 around the breast. A risk map needs line "
             "integrals: save −ln(counts / flat field)."
@@ -119,19 +119,19 @@ def _inputs(image: Volume) -> np.ndarray:
     return np.stack([2 * values - 1, np.clip(15 * (values - 1), -4, 4), detail])[None].astype(np.float32)
 
 
-def fit(spec: RiskMap, model: Segmenter | PositionPrior, lesson: Lesson[Layers]) -> Tensors:
+def fit(spec: RiskMap, model: Segmenter | PositionPrior, training_data: TrainingData[Layers]) -> Tensors:
     """The validation cases then fix the shifts of the classes' odds, and a point on each class's ROC curve."""
     if isinstance(model, Segmenter):
         from deepvct.engine.learning import segmenter
 
-        tensors = segmenter.fit(model, lesson, lambda each: (_inputs(each["image"]), each["truth"].data), 4)
+        tensors = segmenter.fit(model, training_data, lambda each: (_inputs(each["image"]), each["truth"].data), 4)
     else:
         seen = np.zeros((4, 1, *_PRIOR_CELLS))
-        for truth in (each["truth"].data for each in lesson.train):
+        for truth in (each["truth"].data for each in training_data.train):
             seen += resized((truth[_box(truth)] == np.arange(4).reshape(4, 1, 1, 1)).astype(np.float32), seen.shape[1:])
         tensors = {"prior": ndimage.gaussian_filter(seen, (0, 0, 1, 1)) * np.reshape([0, 1, 1, 1], (4, 1, 1, 1)) + 0.01}
-    chances = _chances(model, tensors, lesson.device)
-    cases = [(chances(each)[:, ::2, ::2], each["truth"].data[0, ::2, ::2]) for each in lesson.validation[:24]]
+    chances = _chances(model, tensors, training_data.device)
+    cases = [(chances(each)[:, ::2, ::2], each["truth"].data[0, ::2, ::2]) for each in training_data.validation[:24]]
     cases = [(logs[:, truth > 0], truth[truth > 0]) for logs, truth in cases]
 
     def mean_dice(shifts: np.ndarray) -> float:
@@ -210,13 +210,13 @@ def _overlap(called: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
 
 def _peaks(sample: Layers, prediction: Layers) -> tuple[list[float], list[float]]:
     """The height of each lesion's best peak, or -1; and the heights of the peaks that lie in no lesion."""
-    peaks, lesions = np.reshape(prediction.facts["peaks"], (-1, 3)), sample.facts["lesions"]
+    peaks, lesions = np.reshape(prediction.metadata["peaks"], (-1, 3)), sample.metadata["lesions"]
     hits = [np.hypot(*(peaks[:, :2] - each["shadow_mm"]).T) <= each["radius_mm"] + _HIT_MM for each in lesions]
     false = ~np.any(hits, axis=0) if hits else np.ones(len(peaks), bool)
     return [peaks[hit, 2].max(initial=-1) for hit in hits], peaks[false, 2].tolist()
 
 
-def _rows(test: Tested, counts: np.ndarray) -> Iterator[dict[str, Any]]:
+def _rows(test: Evaluation, counts: np.ndarray) -> Iterator[dict[str, Any]]:
     """``counts`` is (cases, classes, 2, levels)."""
     corners = test.learnt["corners"]
     peaks = [_peaks(*pair) for pair in test.cases]
@@ -234,28 +234,28 @@ def _rows(test: Tested, counts: np.ndarray) -> Iterator[dict[str, Any]]:
         yield test.row(sample, **{name: float(value) for name, value in values.items()})
 
 
-def _counts(test: Tested) -> np.ndarray:
+def _counts(test: Evaluation) -> np.ndarray:
     return np.array([_histograms(found["log_odds"].data, sample["truth"].data[0]) for sample, found in test.cases])
 
 
-def _by_seed_and_group(tests: Sequence[Tested], counts: Mapping[Tested, np.ndarray]) -> np.ndarray:
+def _by_seed_and_group(tests: Sequence[Evaluation], counts: Mapping[Evaluation, np.ndarray]) -> np.ndarray:
     """(seeds, patients, classes, 2, levels): the histograms of all splits, as the pooled curves have them."""
     sums: dict[int, dict[str, np.ndarray]] = {}
     for test in tests:
         for (sample, _), own in zip(test.cases, counts[test], strict=True):
             groups = sums.setdefault(test.seed, {})
-            groups[sample.facts["group"]] = groups.get(sample.facts["group"], 0) + own
+            groups[sample.metadata["group"]] = groups.get(sample.metadata["group"], 0) + own
     return np.array([[groups[name] for name in sorted(groups)] for groups in sums.values()])
 
 
-def _froc(tests: Sequence[Tested]) -> tuple[np.ndarray, np.ndarray]:
+def _froc(tests: Sequence[Evaluation]) -> tuple[np.ndarray, np.ndarray]:
     peaks = [_peaks(*pair) for test in tests for pair in test.cases]
     found, false = (np.array([height for each in peaks for height in each[side]]) for side in (0, 1))
     cuts = np.sort(false)[::-1][: 8 * len(peaks) + 1]
     return np.arange(len(cuts)) / len(peaks), metrics.ratio((found > cuts[:, None]).sum(axis=1), np.array(len(found)))
 
 
-def conclude(spec: RiskMap, tests: Sequence[Tested], seed: int) -> Findings:
+def conclude(spec: RiskMap, tests: Sequence[Evaluation], seed: int) -> Findings:
     counts, series, summary = {test: _counts(test) for test in tests}, by_series(tests), []
     for held, (k, name) in product(series.values(), enumerate(CLASSES)):
         table = _by_seed_and_group(held, counts)[:, :, k]
@@ -296,8 +296,8 @@ def views(spec: RiskMap, sample: Layers, prediction: Layers) -> list[View]:
     ]
 
 
-def _work(spec: RiskMap, phantom: Mapping[str, Any]) -> Work:
-    return Work(scans=1.6, one_view=True, reconstructs=False, pixels=100 * 180 / spec.pixel_mm**2)
+def _work(spec: RiskMap, phantom: Mapping[str, Any]) -> SampleSize:
+    return SampleSize(scans=1.6, one_view=True, reconstructs=False, pixels=100 * 180 / spec.pixel_mm**2)
 
 
 def _metrics() -> Iterator[Metric]:

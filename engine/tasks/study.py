@@ -8,7 +8,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.layers import Layers
-from deepvct.engine.learning.examples import Lesson, Tensors
+from deepvct.engine.learning.examples import Tensors, TrainingData
 from deepvct.engine.tasks.findings import Findings, View
 from deepvct.engine.tasks.task import Task
 
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
     from deepvct.engine.formats.volumes import Image
     from deepvct.engine.phantoms.phantom import Phantom
     from deepvct.engine.phantoms.spec import PhantomSpec
-    from deepvct.engine.tasks.visit import Visit
+    from deepvct.engine.tasks.acquisition import Acquisition
 
 Predict = Callable[[Layers], Layers]
 """From a sample to a prediction."""
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
+class CaseFiles:
     """The user's own files of one case, and its row of their table."""
 
     image: "Image"
@@ -36,7 +36,7 @@ class Given:
 
 
 @dataclass(frozen=True, eq=False)
-class Tested:
+class Evaluation:
     """One model from one seed, on the test cases of one arm in one split."""
 
     arm: str
@@ -55,11 +55,11 @@ class Tested:
 
     def row(self, sample: Layers, **values: Any) -> dict[str, Any]:
         """A row of a table about one case."""
-        return {"case": sample.facts["case"], "group": sample.facts["group"], **self.identity, **values}
+        return {"case": sample.metadata["case"], "group": sample.metadata["group"], **self.identity, **values}
 
 
 @dataclass(frozen=True)
-class Work:
+class SampleSize:
     """What one case takes in one arm, for the plan."""
 
     scans: float = 1.0
@@ -109,24 +109,24 @@ def describe_pixels(sample: Layers) -> dict[str, float]:
 class Study(Task):
     """Each function takes the task's settings first."""
 
-    make_sample: Callable[[Any, "Visit"], Layers]
+    make_sample: Callable[[Any, "Acquisition"], Layers]
     predictor: Callable[[Any, Any, Tensors, str], Predict]
     """From a model's settings, what it has learnt, and the device."""
-    conclude: Callable[[Any, Sequence[Tested], int], Findings]
+    conclude: Callable[[Any, Sequence[Evaluation], int], Findings]
     """From every test, and a seed."""
     views: Callable[[Any, Layers, Layers], list[View]]
     """From a sample and its prediction."""
-    work: Callable[[Any, Mapping[str, Any]], Work]
+    work: Callable[[Any, Mapping[str, Any]], SampleSize]
     """From the settings of the arm's largest phantom."""
     check: Callable[[Any, Setup], None] = lambda spec, setup: None
     """Refuses, for the plan, what a model could not be fitted or tested on."""
     describe: Callable[[Layers], dict[str, float]] = describe_pixels
     """Some of `learning.domain.QUANTITIES`, from a sample's image alone."""
-    fit: Callable[[Any, Any, Lesson[Layers]], Tensors] | None = None
-    import_sample: Callable[[Any, Given], Layers] | None = None
+    fit: Callable[[Any, Any, TrainingData[Layers]], Tensors] | None = None
+    import_sample: Callable[[Any, CaseFiles], Layers] | None = None
     make_phantom: Callable[[Any, np.random.Generator], "Phantom"] | None = None
     """For a study that images no breast."""
-    remake: Callable[[Any, "Visit"], Layers] | None = None
+    remake: Callable[[Any, "Acquisition"], Layers] | None = None
     """For a study whose export is not its sample, and is simulated again."""
     needs_masks: bool = False
     has_classes: bool = False
@@ -137,9 +137,9 @@ class Study(Task):
     """Whether each plane of a layer is an image of its own."""
 
 
-def by_series(tests: Sequence[Tested]) -> dict[str, list[Tested]]:
+def by_series(tests: Sequence[Evaluation]) -> dict[str, list[Evaluation]]:
     """The seeds and splits of each model in each arm, under a name for a legend."""
-    several, series = len({test.arm for test in tests}) > 1, dict[str, list[Tested]]()
+    several, series = len({test.arm for test in tests}) > 1, dict[str, list[Evaluation]]()
     for test in tests:
         series.setdefault(f"{test.model} at {test.arm}" if several else test.model, []).append(test)
     return series

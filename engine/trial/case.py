@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from deepvct.engine.tasks.acquisition import Acquisition, measures_of
 
 from deepvct.engine.analysis.places import boundary_bands
 from deepvct.engine.formats.layers import write_layers
@@ -21,7 +22,6 @@ from deepvct.engine.tasks import density
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.spec import TaskSpec
 from deepvct.engine.tasks.task import SCORED, is_mostly
-from deepvct.engine.tasks.visit import Visit, measures_of
 from deepvct.engine.trial.cohort import Case, draw_phantom
 from deepvct.engine.trial.imported import imported_samples, subject_phantom
 from deepvct.engine.trial.spec import Arm
@@ -58,24 +58,29 @@ def simulate_case(
     seed: int, task: TaskSpec, case: Case, arms: Iterable[Arm], device: Device, subject: Subject | None = None
 ) -> Iterator[Made]:
     """The layers and facts of a case in each arm. An arm shares every stage that it can with the one before it."""
-    for visit in visits_of(seed, task, case, arms, device, subject):
+    for acquisition in acquisitions_of(seed, task, case, arms, device, subject):
         if task.IS_STUDY:
-            sample = study_of(task).make_sample(task, visit)
-            yield dict(sample), {"phantom": visit.drawn, **sample.facts}
+            sample = study_of(task).make_sample(task, acquisition)
+            yield dict(sample), {"phantom": acquisition.drawn, **sample.metadata}
             continue
-        made = visit.scan()
+        made = acquisition.scan()
         layers = density.make_sample(
-            visit.phantom, made.projections, visit.system.support_height_mm, visit.reconstruction, device, visit.stages
+            acquisition.phantom,
+            made.projections,
+            acquisition.system.support_height_mm,
+            acquisition.reconstruction,
+            device,
+            acquisition.stages,
         )
         if case.split == "test":
             layers["projections"] = binned_projections(made.projections, device)
-        lesions = [each.facts_on(layers["image"].grid) for each in visit.phantom.lesions]
-        yield layers, {"phantom": visit.drawn, "measures": measures_of(made), "lesions": lesions}
+        lesions = [each.metadata_on(layers["image"].grid) for each in acquisition.phantom.lesions]
+        yield layers, {"phantom": acquisition.drawn, "measures": measures_of(made), "lesions": lesions}
 
 
-def visits_of(
+def acquisitions_of(
     seed: int, task: TaskSpec, case: Case, arms: Iterable[Arm], device: Device, subject: Subject | None
-) -> Iterator[Visit]:
+) -> Iterator[Acquisition]:
     """Arms that draw the same phantom, one after another, share it. A phantom from a file gets the drawn lesions."""
     held, rng = None, functools.partial(case.rng, seed)
     for arm in arms:
@@ -87,18 +92,20 @@ def visits_of(
         elif phantom is None:
             phantom = own(task, rng("phantom")) if own else make_phantom(spec, rng("phantom"), device)
         drawn = {} if subject or own else spec.model_dump(mode="json")
-        yield Visit(phantom, drawn, arm.system, arm.exposure, arm.physics, arm.reconstruction, rng, device, stages)
+        yield Acquisition(
+            phantom, drawn, arm.system, arm.exposure, arm.physics, arm.reconstruction, rng, device, stages
+        )
 
 
 def _completed(
-    task: TaskSpec, case: Case, subject: Subject | None, arm: Arm, layers: dict[str, Volume], facts: dict[str, Any]
+    task: TaskSpec, case: Case, subject: Subject | None, arm: Arm, layers: dict[str, Volume], metadata: dict[str, Any]
 ) -> Made:
     if case.split == "test" and not task.IS_STUDY:
         truth = layers.get(f"{SCORED}truth", layers["truth"])
         layers["boundary"] = boundary_bands(is_mostly(truth), truth.grid)
     names = {"group": subject.group, "file": subject.name} if subject else {"group": case.name}
     source_mm = source_positions(arm.system).mean(axis=0) - (arm.system.support_height_mm, 0, 0)
-    return layers, {"case": case.name, **names, "source_mm": source_mm.tolist(), **facts}
+    return layers, {"case": case.name, **names, "source_mm": source_mm.tolist(), **metadata}
 
 
 def _sharing_order(arm: Arm) -> list[str]:

@@ -40,7 +40,7 @@ def is_done(trial: Trial, inputs: str, folder: Path) -> bool:
 
 
 @contextmanager
-def claimed(trial: Trial, inputs: str, folder: Path, device: str) -> Iterator[None]:
+def lock_run_folder(trial: Trial, inputs: str, folder: Path, device: str) -> Iterator[None]:
     """Lock the folder and make it this trial's. The record says afterwards how the block ended."""
     check_folder(folder)
     lock = FileLock(folder / _LOCK)

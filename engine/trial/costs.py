@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from deepvct.engine.learning.spec import Classifier, Observer, Rgi, Segmenter, TrueMask
-from deepvct.engine.tasks.study import Work
+from deepvct.engine.tasks.study import SampleSize
 from deepvct.engine.trial.lineage import trainings
 from deepvct.engine.trial.spec import Trial
 
@@ -16,7 +16,7 @@ _FROZEN, _DEEPER = 0.7, 1.6
 _MOST_PIXEL_BYTES = 4500
 
 
-def model_costs(trial: Trial, work: Work, count: Counter[str]) -> tuple[float, float, float]:
+def model_costs(trial: Trial, work: SampleSize, count: Counter[str]) -> tuple[float, float, float]:
     """The seconds, the most memory and the disk of all a study's trainings and tests."""
     seconds, memory, disk = 0.0, 0.0, 0.0
     for training in trainings(trial.entries(), trial.arm_levels()):
@@ -34,7 +34,7 @@ def model_costs(trial: Trial, work: Work, count: Counter[str]) -> tuple[float, f
     return seconds * trial.cohort.splits, memory, disk * trial.cohort.splits
 
 
-def _paces(spec: Any, work: Work) -> tuple[float, float, float, float]:
+def _paces(spec: Any, work: SampleSize) -> tuple[float, float, float, float]:
     """Seconds a pixel, pixels a step, steps, and the bytes of its weights."""
     if isinstance(spec, Segmenter):
         pace, weights = _SEGMENTERS[spec.network], 2e8

@@ -13,7 +13,7 @@ import numpy as np
 from deepvct.engine.formats.files import PARTIAL, read_json, remove, write_json
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.learning.domain import Domain
-from deepvct.engine.learning.examples import Lesson, Predictor
+from deepvct.engine.learning.examples import Predictor, TrainingData
 from deepvct.engine.learning.models import Model, fit_model, read_card, read_tensors, write_tensors
 from deepvct.engine.learning.spec import BestOf, Densities, Entry, Learner, Outsider, Trained, UNet
 from deepvct.engine.progress import Listener, Progress, ignore
@@ -176,7 +176,7 @@ class _Trainer:
             self._prepared = prepared
         checkpoint, paths = store.checkpoint(key), [store.sample(each) for each in validation]
         which = [arm] * (len(self._keys) > 1) + [f"seed {training.seed}"] * (getattr(training.spec, "seeds", 1) > 1)
-        lesson = Lesson(
+        training_data = TrainingData(
             train=Samples([store.sample(each) for each in train]),
             validation=Samples(paths),
             seed=int(Case("train", training.seed).rng(trial.seed, "training").integers(2**32)),
@@ -196,6 +196,6 @@ class _Trainer:
         def outcomes(predict: Predictor) -> np.ndarray:
             return np.array([sample.score(predict(sample.example))[1][0] for sample in map(Sample, paths)])
 
-        fit_model(spec, lesson, outcomes, self._domains[arm]).save(store.model(key))
+        fit_model(spec, training_data, outcomes, self._domains[arm]).save(store.model(key))
         remove(checkpoint)
         return _saved(key, store.model(key), self._device)

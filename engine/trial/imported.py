@@ -18,7 +18,7 @@ from deepvct.engine.phantoms.phantom import Phantom
 from deepvct.engine.reconstruction.imported import Seated, as_reconstructed, near_grid, seat
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.spec import TaskSpec
-from deepvct.engine.tasks.study import Given
+from deepvct.engine.tasks.study import CaseFiles
 from deepvct.engine.tasks.task import SCORED
 from deepvct.engine.trial.spec import Arm
 from deepvct.engine.trial.subjects import Subject
@@ -49,12 +49,12 @@ def study_sample(task: TaskSpec, subject: Subject) -> Layers:
         mask = MaskFile(subject.mask).image
     elif subject.mask:
         mask = read_mask(subject.mask, subject.files.label, may_lack=True)
-    sample = read(task, Given(image, mask, subject.row))
-    return Layers(sample, sample.facts | {"technique": stated_technique(image)})
+    sample = read(task, CaseFiles(image, mask, subject.row))
+    return Layers(sample, sample.metadata | {"technique": stated_technique(image)})
 
 
 def stated_technique(image: Image) -> dict[str, Any]:
-    return {name: image.facts[name] for name in TECHNIQUE if name in image.facts}
+    return {name: image.metadata[name] for name in TECHNIQUE if name in image.metadata}
 
 
 def imported_samples(
@@ -63,7 +63,7 @@ def imported_samples(
     """For density, a user's image on each arm's grid. What its mask marks is breast, whatever an outline says."""
     if task.IS_STUDY:
         sample = study_sample(task, subject)
-        yield from ((dict(sample), {"phantom": {}, "measures": {}, **sample.facts}) for _ in arms)
+        yield from ((dict(sample), {"phantom": {}, "measures": {}, **sample.metadata}) for _ in arms)
         return
     seated, mask, technique = subject_image(subject)
     breast = Volume(np.maximum(seated.outline.data, mask.data), mask.grid)

@@ -116,7 +116,7 @@ class Outsiders:
                 return slope * values + intercept
             if kind == "score":
                 raise InputError(
-                    f"'{name}' gives values outside 0 to 1 for {sample.facts['case']}, so they are no probabilities. "
+                    f"'{name}' gives values outside 0 to 1 for {sample.metadata['case']}, so they are no probabilities. "
                     "Set its output to log-odds, or to score."
                 )
             return special.logit(values.clip(0, 1))
@@ -125,7 +125,7 @@ class Outsiders:
 
     def _raw(self, name: str, arm: str, sample: Sample) -> tuple[np.ndarray, str]:
         """What a model gives for a sample, and which of `_KINDS` that looks like. A mask is returned as 0 to 1."""
-        spec, inside, case = self._trial.models[name], sample.example.inside, sample.facts["case"]
+        spec, inside, case = self._trial.models[name], sample.example.inside, sample.metadata["case"]
         assert isinstance(spec, Outsider)
         if isinstance(spec, Python) and name not in self._loaded:
             self._loaded[name] = (

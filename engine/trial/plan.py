@@ -15,7 +15,14 @@ import numpy as np
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import files_of
 from deepvct.engine.imaging.exposure import check_load, choose_kvp, estimated_mas
-from deepvct.engine.imaging.geometry import Views, central_view, in_beam, scanner_kind, system_views, views_of
+from deepvct.engine.imaging.geometry import (
+    ProjectionGeometry,
+    central_view,
+    in_beam,
+    scanner_kind,
+    system_views,
+    views_of,
+)
 from deepvct.engine.imaging.scatter import scatter_cells
 from deepvct.engine.imaging.spec import System
 from deepvct.engine.imaging.spectrum import tube_spectrum
@@ -29,7 +36,7 @@ from deepvct.engine.reconstruction.methods import check_path
 from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.spec import TaskSpec
-from deepvct.engine.tasks.study import Work
+from deepvct.engine.tasks.study import SampleSize
 from deepvct.engine.trial.cohort import distinct_phantoms
 from deepvct.engine.trial.costs import model_costs
 from deepvct.engine.trial.lineage import trainings
@@ -76,7 +83,7 @@ class _Cost:
     grid: Grid
     scored_shape: tuple[int, ...]
     remarks: list[str]
-    work: Work | None = None
+    work: SampleSize | None = None
     """Of a study."""
 
 
@@ -143,7 +150,7 @@ def plan_trial(trial: Trial, subjects: Subjects, workers: int | None = None, dev
     )
 
 
-def scan_bytes(box: Grid, views: Views, grid: Grid, spec: Reconstruction) -> float:
+def scan_bytes(box: Grid, views: ProjectionGeometry, grid: Grid, spec: Reconstruction) -> float:
     """The most memory that imaging one phantom takes."""
     copies = 12 if spec.method == "iterative" else 5
     return (

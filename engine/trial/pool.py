@@ -114,7 +114,7 @@ def exit_with(parent_id: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def give_way(niceness: int) -> None:
+def lower_priority(niceness: int) -> None:
     """Lower this process's priority, so that a window keeps its pace while every core is busy."""
     ours = psutil.Process()
     ours.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", max(niceness, ours.nice())))

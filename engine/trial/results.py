@@ -91,9 +91,9 @@ def _models_table(fits: Mapping[Training, Fit], folders: Mapping[Training, str])
 
 
 def cohort_table(
-    trial: Trial, facts: Iterable[tuple[str, Case, str, Mapping[str, Any]]], errors: Mapping[Case, str]
+    trial: Trial, metadata: Iterable[tuple[str, Case, str, Mapping[str, Any]]], errors: Mapping[Case, str]
 ) -> pd.DataFrame:
-    """``facts`` holds the arm, case, key and facts of each sample."""
+    """``metadata`` holds the arm, case, key and facts of each sample."""
     levels = trial.arm_levels()
     drawn = {key: None for arm in trial.arms().values() for key in draws_in(arm.phantom)}
 
@@ -101,7 +101,7 @@ def cohort_table(
         return {"case": case.name, "split": case.split, "arm": arm, **more, **levels[arm]}
 
     rows = []
-    for arm, case, key, held in facts:
+    for arm, case, key, held in metadata:
         names = {name: held[name] for name in ("group", "file") if name in held}
         draws = dict(
             pair

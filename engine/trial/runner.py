@@ -6,7 +6,7 @@ from pathlib import Path
 
 from deepvct.engine.errors import DeepVctError
 from deepvct.engine.formats.files import write_text
-from deepvct.engine.formats.layers import read_facts
+from deepvct.engine.formats.layers import read_metadata
 from deepvct.engine.formats.ledger import publishing
 from deepvct.engine.kernels.device import Device, choose_device
 from deepvct.engine.kernels.warmup import compile_kernels, is_compiled
@@ -46,8 +46,10 @@ def run_stages(
             raise DeepVctError(f"Every {split} case failed. {Case(split, 0).name}: {errors[Case(split, 0)]}")
     # A case that failed in one arm is left out of all, so that the arms stay paired.
     usable = {name: {case: key for case, key in held.items() if case not in errors} for name, held in keys.items()}
-    facts = ((name, case, key, read_facts(store.sample(key))) for name in usable for case, key in usable[name].items())
-    cohort = cohort_table(trial, facts, errors)
+    metadata = (
+        (name, case, key, read_metadata(store.sample(key))) for name in usable for case, key in usable[name].items()
+    )
+    cohort = cohort_table(trial, metadata, errors)
     with publishing(folder, last=SUMMARY) as staging:
         if trial.task.IS_STUDY:
             jobs = make_jobs(trial, usable, inputs, store)

@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 from scipy import special
 
-from deepvct.engine.formats.layers import layer_names, read_facts, read_layer
+from deepvct.engine.formats.layers import layer_names, read_layer, read_metadata
 from deepvct.engine.formats.volumes import World, patient_world
 from deepvct.engine.learning.examples import Example, Labelled
 from deepvct.engine.learning.models import count_outcomes, in_breast
@@ -24,8 +24,8 @@ class Sample:
     path: Path
 
     @functools.cached_property
-    def facts(self) -> dict[str, Any]:
-        return read_facts(self.path)
+    def metadata(self) -> dict[str, Any]:
+        return read_metadata(self.path)
 
     @functools.cached_property
     def image(self) -> Volume:
@@ -34,7 +34,7 @@ class Sample:
     @functools.cached_property
     def example(self) -> Example:
         grid = self.image.grid
-        source = triple(np.subtract(self.facts["source_mm"], grid.origin_mm) / grid.spacing_mm)
+        source = triple(np.subtract(self.metadata["source_mm"], grid.origin_mm) / grid.spacing_mm)
         return Example(self.image.data, is_mostly(read_layer(self.path, "breast")), grid.spacing_mm, source)
 
     @property
@@ -43,7 +43,7 @@ class Sample:
 
     @property
     def world(self) -> World:
-        return patient_world(self.facts["phantom"].get("view", "CC"))
+        return patient_world(self.metadata["phantom"].get("view", "CC"))
 
     @functools.cached_property
     def scored(self) -> tuple[np.ndarray, np.ndarray, Grid]:

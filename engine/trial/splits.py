@@ -9,16 +9,16 @@ from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.spec import Trial
 
 
-def deal(trial: Trial, facts: Mapping[Case, Mapping[str, Any]]) -> list[dict[Case, str]]:
+def deal(trial: Trial, metadata: Mapping[Case, Mapping[str, Any]]) -> list[dict[Case, str]]:
     """Each case's part in each split. A phantom or patient stays whole, and each stratum is shared evenly.
 
     The groups stand in a row, by stratum, and evenly spaced ones are taken; each split moves one place on. So five
     splits that each test a fifth test every group once. Phantoms that are grown beside files only ever train.
     """
-    own = {case: case.split for case in facts}
+    own = {case: case.split for case in metadata}
     if trial.cohort.splits == 1:
         return [own]
-    moving = {case: held for case, held in facts.items() if "file" in held or not trial.cohort.files}
+    moving = {case: held for case, held in metadata.items() if "file" in held or not trial.cohort.files}
     groups = {held["group"]: (str(held.get("stratum")), case.split) for case, held in moving.items()}
     row = sorted(np.random.default_rng(trial.seed).permutation(sorted(groups)).tolist(), key=lambda g: groups[g][0])
     count = {name: sum(split == name for _, split in groups.values()) for name in ("test", "validation")}

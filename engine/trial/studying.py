@@ -13,14 +13,14 @@ from deepvct.engine.formats.bundles import read_bundle, write_bundle
 from deepvct.engine.formats.files import remove
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.kernels.device import choose_device
-from deepvct.engine.learning.examples import Lesson, Tensors
+from deepvct.engine.learning.examples import Tensors, TrainingData
 from deepvct.engine.learning.models import read_tensors, write_tensors
 from deepvct.engine.learning.pretrained import Weights
 from deepvct.engine.learning.spec import Entry, Learner, Observer, StudyNetwork
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.tasks.spec import TaskSpec
-from deepvct.engine.tasks.study import Tested
+from deepvct.engine.tasks.study import Evaluation
 from deepvct.engine.tasks.trained import StudyCard, StudyModel
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.domains import training_domain
@@ -61,7 +61,7 @@ class Job:
 
 
 def make_jobs(trial: Trial, keys: SampleKeys, inputs: Inputs, store: Store) -> list[Job]:
-    samples = {case: Layers.open(store.sample(key)).facts for held in keys.values() for case, key in held.items()}
+    samples = {case: Layers.open(store.sample(key)).metadata for held in keys.values() for case, key in held.items()}
     dealt, arms, jobs = deal(trial, samples), trial.arms(), []
     for training, split in (
         (each, k) for each in trainings(trial.entries(), trial.arm_levels()) for k in range(len(dealt))
@@ -119,7 +119,7 @@ def do_job(task: TaskSpec, job: Job, store: Store, device: str, listener: Listen
     if not _is_fitted(job, store):
         checkpoint = store.checkpoint(job.key)
         train, validation = ([Layers.open(store.sample(key)) for key in keys] for keys in (job.train, job.validation))
-        lesson = Lesson(
+        training_data = TrainingData(
             train,
             validation,
             job.seed,
@@ -131,9 +131,9 @@ def do_job(task: TaskSpec, job: Job, store: Store, device: str, listener: Listen
             save_checkpoint=functools.partial(write_tensors, checkpoint),
             weights=job.weights.path if job.weights else None,
         )
-        own, origin = sum("file" in each.facts for each in train), job.weights.origin if job.weights else None
+        own, origin = sum("file" in each.metadata for each in train), job.weights.origin if job.weights else None
         assert study.fit is not None
-        tensors = study.fit(task, spec, lesson)
+        tensors = study.fit(task, spec, training_data)
         card = StudyCard(
             task=task,
             model=spec,
@@ -169,14 +169,14 @@ def _validation_score(
         return None
     predict = (study := study_of(task)).predictor(task, spec, tensors, device)
     pairs = [(sample, predict(sample)) for sample in validation[:_MOST_VALIDATION_CASES]]
-    found = study.conclude(task, [Tested("", "", spec, 0, 0, tensors, pairs)], 0)
+    found = study.conclude(task, [Evaluation("", "", spec, 0, 0, tensors, pairs)], 0)
     for name in (study.rank_by, *(metric.name for metric in study.metrics)):
         if values := [row[name] for row in found.units or found.cases if np.isfinite(row.get(name, np.nan))]:
             return float(np.mean(values))
     return None
 
 
-def tests_of(jobs: Sequence[Job], store: Store) -> list[Tested]:
+def tests_of(jobs: Sequence[Job], store: Store) -> list[Evaluation]:
     sample, tests = functools.cache(lambda key: Layers.open(store.sample(key))), []
     for job in (job for job in jobs if job.can_run):
         training, tensors = job.training, StudyModel.load(store.model(job.key)).tensors if job.train else {}
@@ -184,7 +184,7 @@ def tests_of(jobs: Sequence[Job], store: Store) -> list[Tested]:
         for arm, cases in job.tests.items():
             found = read_bundle(store.bundle(job.prediction(arm)))
             pairs = [(sample(key), found[case]) for case, key in cases.items()]
-            tests.append(Tested(arm, training.model, training.spec, training.seed, job.split, learnt, pairs))
+            tests.append(Evaluation(arm, training.model, training.spec, training.seed, job.split, learnt, pairs))
     return tests
 
 

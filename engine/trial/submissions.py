@@ -46,7 +46,7 @@ def read_prediction(spec: Predictions, path: Path, sample: Sample, pixel_mm: flo
         image = file.chosen(spec.label)
     else:
         image = file.image if spec.output in ("score", "log-odds") and not file.image.layers else file.whole(True)
-    exported = _exported_grid(image.planes.shape, grid, pixel_mm, sample.facts["measures"].get("thickness_mm", 0))
+    exported = _exported_grid(image.planes.shape, grid, pixel_mm, sample.metadata["measures"].get("thickness_mm", 0))
     blank, world = np.broadcast_to(0, exported.shape), sample.world.from_point(np.array(exported.origin_mm))
     volume = placed(image, Image(blank, exported.spacing_mm, world, "sample", source="its exported image"))
     volume = Volume(volume.data, volume.grid.moved(exported.origin_mm))

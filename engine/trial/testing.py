@@ -9,7 +9,7 @@ import numpy as np
 
 from deepvct.engine.analysis.counts import LEVELS, level_at, levels_of
 from deepvct.engine.analysis.places import count_errors
-from deepvct.engine.formats.layers import read_facts, read_layer, write_layers
+from deepvct.engine.formats.layers import read_layer, read_metadata, write_layers
 from deepvct.engine.progress import Listener, Progress
 from deepvct.engine.tasks.task import outcomes
 from deepvct.engine.trial.cohort import Case
@@ -55,7 +55,7 @@ def predict_tests(
                     label = label or fit.load()
                     _write_prediction(path, sample, label(sample), fit.threshold or 0.5)
                 counts = read_layer(path, "counts").data
-                scored.append(Scored(case, arm, training, key, counts, read_facts(path)["errors"]))
+                scored.append(Scored(case, arm, training, key, counts, read_metadata(path)["errors"]))
             progress.advance()
     return scored
 
@@ -63,14 +63,17 @@ def predict_tests(
 def _write_prediction(path: Path, sample: Sample, values: np.ndarray, threshold: float) -> None:
     (log_odds, counts), (truth, inside, _) = sample.score(values), sample.scored
     found = outcomes(levels_of(log_odds.data) >= level_at(threshold), truth, inside)
-    facts = {"case": sample.facts["case"], "errors": count_errors(found, inside, read_layer(sample.path, "boundary"))}
+    metadata = {
+        "case": sample.metadata["case"],
+        "errors": count_errors(found, inside, read_layer(sample.path, "boundary")),
+    }
     write_layers(
-        path, {"log_odds": log_odds, "counts": Volume(counts, Grid(counts.shape, (1, 1, 1), (0, 0, 0)))}, facts
+        path, {"log_odds": log_odds, "counts": Volume(counts, Grid(counts.shape, (1, 1, 1), (0, 0, 0)))}, metadata
     )
 
 
 def _density(sample: Sample, measure: str) -> float:
     if measure != "prevalence":
-        return sample.facts["measures"].get(measure, np.nan)
+        return sample.metadata["measures"].get(measure, np.nan)
     truth, inside, _ = sample.scored
     return float(truth[inside].mean())

@@ -43,8 +43,8 @@ def test_a_dicom_folder_opens_unmirrored_with_its_sides_named(new_window, tmp_pa
     assert (viewer.views[0].facing.right_edge, viewer.views[0].facing.top_edge) == ("left", "anterior")
     viewer.link.move(np.array([2, 19.5, 25]))
     assert viewer.probe.text() == "[1, 0, 50]   1000"
-    assert "spacing mm: 2, 0.5, 0.5" in viewer.facts.text()
-    assert not any(word in viewer.facts.text() for word in PLANTED)
+    assert "spacing mm: 2, 0.5, 0.5" in viewer.metadata.text()
+    assert not any(word in viewer.metadata.text() for word in PLANTED)
 
 
 @pytest.mark.full

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.kernels.device import CPU, Card, Device, choose_device
+from deepvct.engine.kernels.device import CPU, CudaDevice, Device, choose_device
 from shim import ShimCard
 
 CARDS = ("shim", "cuda")
@@ -30,7 +30,7 @@ def device_named(name: str) -> Device:
         pytest.skip("There is no working NVIDIA card.")
 
 
-def shrunk(card: Card, volume_bytes: int) -> Card:
+def shrunk(card: CudaDevice, volume_bytes: int) -> CudaDevice:
     """The same card, with room for less."""
     small = copy.copy(card)
     small.volume_bytes = volume_bytes

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from deepvct.engine.kernels.device import THREADS_A_BLOCK, Card, cuda_source, kernel_signatures
+from deepvct.engine.kernels.device import THREADS_A_BLOCK, CudaDevice, cuda_source, kernel_signatures
 
 _POISON = 0x7B
 
@@ -74,7 +74,7 @@ class _Arrays(_Module):
         return self.empty(array.shape, array.dtype)
 
 
-class ShimCard(Card):
+class ShimCard(CudaDevice):
     name = "g++ shim"
     xp = _Arrays(np)
 

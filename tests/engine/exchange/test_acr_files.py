@@ -19,8 +19,8 @@ NAMES = [each.name for each in layout().targets]
 
 def write_phantom(path):
     stored = np.rint(acr_image(140) * 14_000 / acr_image(140).max()).astype(np.uint16)
-    facts = {"ImagerPixelSpacing": [0.07, 0.07], "StationName": "=1+1<script>", "AcquisitionDate": "20260302"}
-    return write_dicom(path, stored, "MONOCHROME1", 14, KVP=29, ExposureInuAs=63_500, **facts)
+    metadata = {"ImagerPixelSpacing": [0.07, 0.07], "StationName": "=1+1<script>", "AcquisitionDate": "20260302"}
+    return write_dicom(path, stored, "MONOCHROME1", 14, KVP=29, ExposureInuAs=63_500, **metadata)
 
 
 def test_a_batch_is_scored_and_what_is_no_whole_phantom_never_passes_or_fails(study_run, shared_data, tmp_path):

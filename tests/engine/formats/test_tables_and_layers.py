@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 from deepvct.engine.formats.files import replacing
-from deepvct.engine.formats.layers import read_facts, read_layer, write_layers
+from deepvct.engine.formats.layers import read_layer, read_metadata, write_layers
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.volume import Grid, Volume
 
@@ -14,7 +14,7 @@ def test_layers_come_back_whole_and_are_ome_zarr(tmp_path):
     data = np.asfortranarray(np.random.default_rng(0).random(grid.shape, np.float32))[::-1]
     write_layers(tmp_path / "a.zarr", {"image": Volume(data, grid)}, {"kvp": 30})
     layer = read_layer(tmp_path / "a.zarr", "image")
-    assert (layer.grid, read_facts(tmp_path / "a.zarr")) == (grid, {"kvp": 30})
+    assert (layer.grid, read_metadata(tmp_path / "a.zarr")) == (grid, {"kvp": 30})
     assert np.array_equal(layer.data, data)
     image = zarr.open_group(tmp_path / "a.zarr" / "image", mode="r")
     (scales,) = image.attrs["ome"]["multiscales"]

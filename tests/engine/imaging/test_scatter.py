@@ -4,7 +4,7 @@ import xraylib
 from scipy.ndimage import uniform_filter
 
 from deepvct.engine.imaging.exposure import scan_beam
-from deepvct.engine.imaging.geometry import Views, source_positions, system_views
+from deepvct.engine.imaging.geometry import ProjectionGeometry, source_positions, system_views
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.scatter import CELL_MM, estimate_scatter
 from deepvct.engine.imaging.spec import Exposure, Physics, Plate, load_system
@@ -29,7 +29,7 @@ def test_a_thin_sheet_scatters_as_its_cross_sections_say():
     system = changed(overhead(load_system("hologic-dimensions")), detector={"rows": 8, "columns": 8})
     system = system.model_copy(update=NO_PLATES | {"support_height_mm": 2})
     beam = Spectrum(np.array([20.0, 30.0]), np.array([3.0, 1.0]))
-    cells = Views.level(source_positions(system), (-400, 0), 400, (2, 1))
+    cells = ProjectionGeometry.level(source_positions(system), (-400, 0), 400, (2, 1))
     sheet, physics = slab((0.2, 10, 10), MATERIALS["water"], 0.2), Physics(photons=4_000_000, partial_absorption=False)
     tally = scatter_tally(sheet, system, beam, cells, physics, seed=0)
     angles, expected = np.linspace(0.01, np.pi / 2 - 0.005, 500), 0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import small_case as support
-from deepvct.engine.kernels.device import Card
+from deepvct.engine.kernels.device import CudaDevice
 from devices import shrunk
 
 on_processor = functools.cache(support.small_case)
@@ -17,7 +17,7 @@ on_processor = functools.cache(support.small_case)
 @pytest.mark.parametrize(
     ("tilt_deg", "room"), [(0, 2**40), (4.2, 2**40), (0, 100_000)], ids=["level", "tilted", "slabs"]
 )
-def test_a_case_on_a_card_agrees_with_the_processor(card: Card, tilt_deg: float, room: int) -> None:
+def test_a_case_on_a_card_agrees_with_the_processor(card: CudaDevice, tilt_deg: float, room: int) -> None:
     expected, found = on_processor(tilt_deg=tilt_deg), support.small_case(shrunk(card, room), tilt_deg)
     assert all(type(array) is np.ndarray for array in found.values())
     assert np.mean(found["labels"] != expected["labels"]) < 2e-5
@@ -28,12 +28,12 @@ def test_a_case_on_a_card_agrees_with_the_processor(card: Card, tilt_deg: float,
         assert np.linalg.norm(found[name] - expected[name]) < 5e-4 * np.linalg.norm(expected[name]), name
 
 
-def test_a_card_filters_a_path_in_two_directions_as_the_processor_does(card: Card) -> None:
+def test_a_card_filters_a_path_in_two_directions_as_the_processor_does(card: CudaDevice) -> None:
     expected, found = on_processor(path="t")["fbp"], support.small_case(card, path="t")["fbp"]
     assert np.linalg.norm(found - expected) < 5e-4 * np.linalg.norm(expected)
 
 
-def test_a_card_repeats_a_case_exactly(card: Card) -> None:
+def test_a_card_repeats_a_case_exactly(card: CudaDevice) -> None:
     np.testing.assert_equal(support.small_case(card), support.small_case(card))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from deepvct.engine.kernels.compartments import ADIPOSE, AIR, DENSE, LIGAMENT, SKIN, label_compartments, seed_table
-from deepvct.engine.kernels.device import Card, Device
+from deepvct.engine.kernels.device import CudaDevice, Device
 from devices import shrunk
 from references import compartment_labels, random_seeds
 
@@ -48,7 +48,7 @@ def test_skin_and_air_follow_the_depth_of_each_row(device: Device, rng: np.rando
     np.testing.assert_array_equal(device.get(labels), expected)
 
 
-def test_a_phantom_larger_than_the_card_is_made_in_slabs(card: Card, rng: np.random.Generator) -> None:
+def test_a_phantom_larger_than_the_card_is_made_in_slabs(card: CudaDevice, rng: np.random.Generator) -> None:
     shape = (45, 30, 37)
     seeds, depth = random_seeds(20, shape, 12, rng), rng.integers(20, 38, shape[:2])
     whole = label_compartments(seeds, (0.5, 1.5), depth - 3, depth, shape[2], card)

@@ -5,7 +5,7 @@ import pytest
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.kernels import device as module
-from deepvct.engine.kernels.device import CPU, Card, choose_device, cuda_source, kernel_signatures
+from deepvct.engine.kernels.device import CPU, CudaDevice, choose_device, cuda_source, kernel_signatures
 from shim import ShimCard
 
 SOURCES = sorted(path.stem for path in Path(module.__file__).parent.glob("*.cu"))
@@ -36,7 +36,7 @@ def test_kernels_take_only_the_scalars_that_a_card_packs(source: str) -> None:
         assert {each.type for each in parameters if not each.is_pointer} <= {"i64", "double"}
 
 
-def test_arguments_that_a_kernel_would_misread_are_refused(card: Card) -> None:
+def test_arguments_that_a_kernel_would_misread_are_refused(card: CudaDevice) -> None:
     image, out = card.xp.ones((4, 4), np.float32), card.xp.zeros((2, 2), np.float32)
     card.launch("images", "bin_pixels", 4, image, 4, 4, 2, 2, out)
     assert (card.get(out) == 4).all()
@@ -52,7 +52,7 @@ def test_arguments_that_a_kernel_would_misread_are_refused(card: Card) -> None:
         card.launch("images", "bin_pixels", 4, image, 4, 4, 2, 2)
 
 
-def test_an_array_in_main_memory_does_not_mix_with_one_on_a_card(card: Card) -> None:
+def test_an_array_in_main_memory_does_not_mix_with_one_on_a_card(card: CudaDevice) -> None:
     with pytest.raises(TypeError):
         card.put(np.ones(3)) + np.ones(3)
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage, stats
 from scipy.interpolate import RegularGridInterpolator
 
-from deepvct.engine.kernels.device import Card, Device
+from deepvct.engine.kernels.device import CudaDevice, Device
 from deepvct.engine.kernels.images import bin_pixels, convolve, look_up, warp, white_noise
 from deepvct.engine.kernels.random import random_bits
 
@@ -57,7 +57,7 @@ def test_noise_is_normal_and_white(device: Device) -> None:
         assert abs((noise[0] * other).mean()) < 4 * error
 
 
-def test_noise_is_the_same_on_a_card(card: Card) -> None:
+def test_noise_is_the_same_on_a_card(card: CudaDevice) -> None:
     np.testing.assert_array_equal(card.get(white_noise((37, 51), 2**62, card)), white_noise((37, 51), 2**62))
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from deepvct.engine.kernels.device import Card, Device
+from deepvct.engine.kernels.device import CudaDevice, Device
 from deepvct.engine.kernels.labels import blend_planes, label_share, thin_labels
 from deepvct.engine.volume import overlaps
 from devices import shrunk
@@ -52,7 +52,7 @@ def test_thinning_keeps_the_volume_of_sheets_that_line_up_with_the_cells(device:
     assert share == pytest.approx(0.25, abs=4 * np.sqrt(0.25 * 0.75 / independent))
 
 
-def test_a_card_of_any_size_gives_what_the_processor_does(card: Card, rng: np.random.Generator) -> None:
+def test_a_card_of_any_size_gives_what_the_processor_does(card: CudaDevice, rng: np.random.Generator) -> None:
     labels, cells = rng.integers(0, 8, (23, 30, 41), np.uint8), (0.5, 3.0, 0.25, 4.0)
     for each in (card, shrunk(card, 5 * 30 * 41)):
         thin = thin_labels(labels, (7, 9, 13), 2**62, each)

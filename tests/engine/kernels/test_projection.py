@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from deepvct.engine.imaging.geometry import Views, views_of
+from deepvct.engine.imaging.geometry import ProjectionGeometry, views_of
 from deepvct.engine.imaging.projection import fit_basis, project
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum
@@ -23,7 +23,7 @@ SYSTEMS = {
 }
 
 
-def points_in(views: Views, view: int, pixels: np.ndarray, side: int) -> np.ndarray:
+def points_in(views: ProjectionGeometry, view: int, pixels: np.ndarray, side: int) -> np.ndarray:
     """(pixels, side², 3) points, spread evenly over each of (pixels, 2) rows and columns."""
     places = pixels[:, None] + (np.indices((side, side)).reshape(2, -1).T + 0.5) / side
     return views.corner[view] + places @ np.array([views.row_step[view], views.column_step[view]])
@@ -72,7 +72,7 @@ def test_a_calcification_among_the_labels_does_not_coarsen_the_tissues() -> None
     basis = fit_basis([VACUUM, *tissues, MATERIALS["hydroxyapatite"]], beam)
     grid, views = (
         Grid.from_corner((1, 1, 1), (50, 9, 9), (25, -4, -4)),
-        Views.level(np.array([(700.0, 0, 0)]), (0, 0), 0.1, (1, 1)),
+        ProjectionGeometry.level(np.array([(700.0, 0, 0)]), (0, 0), 0.1, (1, 1)),
     )
     for label, tissue in enumerate(tissues, 1):
         thickness = project(np.full((1, 1, 1), label, np.uint8), grid, basis.weights, views, system.tube, UNBLURRED)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import correlate
 
-from deepvct.engine.kernels.device import Card, Device
+from deepvct.engine.kernels.device import CudaDevice, Device
 from deepvct.engine.kernels.splat import MAX_SLAB_PLANES, project_labels
 from devices import shrunk
 from references import area_means
@@ -87,7 +87,7 @@ def test_a_slab_that_could_overflow_is_refused(device: Device) -> None:
         sharp(np.ones((planes, 2, 2), np.uint8), np.ones((1, planes, 4)), (2, 2), device)
 
 
-def test_labels_larger_than_the_card_give_the_same_shadows(card: Card, rng: np.random.Generator) -> None:
+def test_labels_larger_than_the_card_give_the_same_shadows(card: CudaDevice, rng: np.random.Generator) -> None:
     labels, maps = rng.integers(0, 5, (9, 30, 30), np.uint8), whole_places(2, 18, 1.3, rng)
     np.testing.assert_array_equal(
         sharp(labels, maps, (30, 30), shrunk(card, 1800)), sharp(labels, maps, (30, 30), card)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from deepvct.engine.kernels.device import Card, Device
+from deepvct.engine.kernels.device import CudaDevice, Device
 from deepvct.engine.kernels.photons import ELECTRON_KEV, KEV_STEP
 from deepvct.engine.kernels.transport import Beam, Receptor, Scene, transport
 
@@ -137,7 +137,7 @@ def test_absorption_takes_its_share_of_the_scatter(device: Device, photo: float)
     assert scatter.sum() / (2e-3 / 100) ** 2 == pytest.approx(expected, rel=0.01)
 
 
-def test_a_card_follows_the_same_photons(card: Card, rng: np.random.Generator) -> None:
+def test_a_card_follows_the_same_photons(card: CudaDevice, rng: np.random.Generator) -> None:
     sections = [(0, 0, 0, 0), (0.02, 0.02, 0.01, 1), (0.04, 0.03, 0.01, 0), (0.1, 0.05, 0.02, 0)]
     matter = scene(rng.integers(0, 3, (5, 6, 7)), sections, (20, -40, 0, 60, 40, 50, 0), (60, -90, 0, 63, 90, 90, 3))
     beam = Beam(np.array([(600.0, -80, 0), (650, 60, 9)]), np.array([(-60.0, 0, 60, 70)] * 2), rng.uniform(10, 40, 50))

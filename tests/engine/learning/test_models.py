@@ -12,7 +12,7 @@ from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.errors import DeepVctError, InputError
 from deepvct.engine.learning import patches, training
 from deepvct.engine.learning.background import less_background
-from deepvct.engine.learning.examples import Example, Lesson
+from deepvct.engine.learning.examples import Example, TrainingData
 from deepvct.engine.learning.losses import loss_of
 from deepvct.engine.learning.models import Model, count_outcomes, fit_model, read_tensors, write_tensors
 from deepvct.engine.learning.rays import straighten, unstraighten
@@ -38,9 +38,9 @@ def case(seed, shape=(16, 32, 24), noise=0.6, slope=0.0):
     return Example(image, inside, (1, 1, 1), (300, shape[1] / 2, 0)), truth.astype(np.float32)
 
 
-def lesson(listener=ignore, count=4, checkpoint=None, save=lambda _: None, seed=0, **options):
+def training_data(listener=ignore, count=4, checkpoint=None, save=lambda _: None, seed=0, **options):
     cases = [case(each, **options) for each in range(count + 1)]
-    return Lesson(
+    return TrainingData(
         cases[1:],
         cases[:1],
         seed,
@@ -73,11 +73,11 @@ def counts_of(model, example, truth):
 def test_a_model_finds_blobs_in_a_new_volume_of_another_size(spec):
     example, truth = case(99, shape=(27, 45, 19))
     plain = metrics.auc(metrics.histogram(example.image, truth > 0.5))
-    assert metrics.auc(counts_of(fit_model(spec, lesson()), example, truth)) > max(plain + 0.04, 0.93)
+    assert metrics.auc(counts_of(fit_model(spec, training_data()), example, truth)) > max(plain + 0.04, 0.93)
 
 
 def test_the_threshold_baseline_chooses_the_blur_that_tells_and_is_calibrated():
-    model = fit_model(Threshold(), lesson())
+    model = fit_model(Threshold(), training_data())
     example, truth = case(99)
     chance = 1 / (1 + np.exp(-model.predictor()(example).astype(float)))
     assert (model.tensors["unramped"], model.tensors["smoothing_mm"]) == (0, 1)
@@ -86,7 +86,7 @@ def test_the_threshold_baseline_chooses_the_blur_that_tells_and_is_calibrated():
 
 
 def test_the_position_prior_learns_places_and_never_looks_at_the_image():
-    model = fit_model(PositionPrior(), lesson(slope=2, count=8))
+    model = fit_model(PositionPrior(), training_data(slope=2, count=8))
     (example, truth), (other, _) = case(98, slope=2), case(99)
     assert np.array_equal(model.predictor()(example), model.predictor()(other))
     assert metrics.auc(counts_of(model, example, truth)) > 0.8
@@ -96,16 +96,18 @@ def test_the_position_prior_learns_places_and_never_looks_at_the_image():
 def test_training_resumes_from_a_checkpoint_to_the_same_weights(tmp_path, monkeypatch, options):
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
     spec, path, steps = UNet(**SMALL | options), tmp_path / "checkpoint", []
-    whole = fit_model(spec, lesson(save=lambda tensors: len(tensors["history"]) == 2 and write_tensors(path, tensors)))
-    resumed = fit_model(spec, lesson(lambda update: steps.append(update.done), checkpoint=read_tensors(path)))
+    whole = fit_model(
+        spec, training_data(save=lambda tensors: len(tensors["history"]) == 2 and write_tensors(path, tensors))
+    )
+    resumed = fit_model(spec, training_data(lambda update: steps.append(update.done), checkpoint=read_tensors(path)))
     assert steps == list(range(2, spec.steps + 1))
     for name, value in whole.tensors.items():
         np.testing.assert_array_equal(resumed.tensors[name], value, name)
-    assert fit_model(spec, lesson(seed=1)).tensors["history"][0, 0] != whole.tensors["history"][0, 0]
+    assert fit_model(spec, training_data(seed=1)).tensors["history"][0, 0] != whole.tensors["history"][0, 0]
 
 
 def test_a_loss_that_turns_nan_stops_the_training():
-    broken = lesson()
+    broken = training_data()
     for _, truth in broken.train:
         truth[8] = np.nan
     with pytest.raises(DeepVctError, match=r"NaN.*step 1\..*learning_rate"):
@@ -116,7 +118,7 @@ def test_a_loss_that_turns_nan_stops_the_training():
 def test_weighting_false_negatives_raises_recall():
     def recall(fn_weight):
         spec = UNet(**SMALL | {"steps": 200}, loss="focal-tversky", fn_weight=fn_weight, fp_weight=1 - fn_weight)
-        counts = counts_of(fit_model(spec, lesson(noise=1)), *case(99, noise=1))
+        counts = counts_of(fit_model(spec, training_data(noise=1)), *case(99, noise=1))
         return metrics.roc(counts)[1][metrics.level_at(0.5)]
 
     assert recall(0.88) > recall(0.5) + 0.05
@@ -131,7 +133,7 @@ def test_the_focal_tversky_loss_follows_its_formula_inside_the_breast():
 
 
 def test_a_model_is_weights_and_json_that_open_again(tmp_path):
-    model, (example, _) = fit_model(UNet(**SMALL), lesson()), case(99)
+    model, (example, _) = fit_model(UNet(**SMALL), training_data()), case(99)
     model.save(folder := tmp_path / "unet")
     assert sorted(path.name for path in folder.iterdir()) == ["model.json", "weights.safetensors"]
     assert np.array_equal(Model.load(folder).predictor()(example), model.predictor()(example))
@@ -162,7 +164,7 @@ def test_straightening_stands_the_rays_upright_and_can_be_undone():
 def test_the_slice_wise_network_learns_and_sees_each_plane_alone():
     model = fit_model(
         UNet(**SMALL | {"steps": 100, "patch": (4, 32, 24), "learning_rate": 0.02}, network="slice", flips=False),
-        lesson(),
+        training_data(),
     )
     example, truth = case(99)
     assert metrics.auc(counts_of(model, example, truth)) > 0.9
@@ -172,8 +174,8 @@ def test_the_slice_wise_network_learns_and_sees_each_plane_alone():
 
 
 def test_fine_tuning_starts_from_the_other_models_weights():
-    first = fit_model(UNet(**SMALL | {"steps": 60}), lesson())
-    tuned, fresh = (fit_model(UNet(**SMALL), replace(lesson(), start=start)) for start in (first.tensors, None))
+    first = fit_model(UNet(**SMALL | {"steps": 60}), training_data())
+    tuned, fresh = (fit_model(UNet(**SMALL), replace(training_data(), start=start)) for start in (first.tensors, None))
     assert tuned.tensors["history"][0, 0] < 0.6 * fresh.tensors["history"][0, 0]
 
 

@@ -7,7 +7,7 @@ from torchvision.models import get_model
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.learning import classifier, segmenter
-from deepvct.engine.learning.examples import Lesson
+from deepvct.engine.learning.examples import TrainingData
 from deepvct.engine.learning.pretrained import find_weights
 from deepvct.engine.learning.spec import Classifier, Segmenter
 
@@ -22,8 +22,8 @@ def discs(count, seed, side=32):
     return (2 * truth[:, None] + rng.normal(0, 0.3, (count, 1, side, side))).astype(np.float32), truth.view(np.uint8)
 
 
-def lesson(folder, weights=None):
-    return Lesson([discs(100, 0)], [discs(4, 1)], 0, folder, "cpu", "Training", weights=weights)
+def training_data(folder, weights=None):
+    return TrainingData([discs(100, 0)], [discs(4, 1)], 0, folder, "cpu", "Training", weights=weights)
 
 
 def resnet_file(folder, backbone):
@@ -51,7 +51,7 @@ def test_each_of_the_13_models_learns(network, backbone, is_tuned, tmp_path):
     spec = Segmenter(
         network=network, backbone=backbone, weights=str(tmp_path) if is_tuned else None, fold=1, **training
     )
-    tensors = segmenter.fit(spec, lesson(tmp_path, find_weights(str(tmp_path)).path), lambda case: case, 2)
+    tensors = segmenter.fit(spec, training_data(tmp_path, find_weights(str(tmp_path)).path), lambda case: case, 2)
     images, truth = discs(16, 2)
     # Calling every pixel tumour scores 0.33.
     assert f1_score(truth.ravel(), segmenter.predictor(spec, tensors, "cpu")(images).argmax(axis=1).ravel()) > 0.6
@@ -65,14 +65,14 @@ def test_another_networks_weights_are_refused(tmp_path):
     with pytest.raises(InputError, match="another network"):
         segmenter.fit(
             Segmenter(network="fcn", weights=str(tmp_path)),
-            lesson(tmp_path, tmp_path / "own.safetensors"),
+            training_data(tmp_path, tmp_path / "own.safetensors"),
             lambda case: case,
             2,
         )
 
 
 def test_patience_stops_a_training_that_gains_nothing(tmp_path):
-    spec, wrong = Segmenter(steps=400, width=2, validations=40, patience=2), lesson(tmp_path)
+    spec, wrong = Segmenter(steps=400, width=2, validations=40, patience=2), training_data(tmp_path)
     wrong.validation[0] = (wrong.validation[0][0], 1 - wrong.validation[0][1])
     assert len(segmenter.fit(spec, wrong, lambda case: case, 2)["history"]) < 200
 
@@ -98,6 +98,6 @@ def test_each_classifier_learns_three_grades(network, weights, tmp_path):
     spec = Classifier(
         network=network, weights=weights, steps=steps, batch=12, validations=1, shared=bool(weights), **tuning
     )
-    tensors = classifier.fit(spec, lesson(tmp_path, found and found.path), crops(90, 0), crops(6, 1), 3)
+    tensors = classifier.fit(spec, training_data(tmp_path, found and found.path), crops(90, 0), crops(6, 1), 3)
     images, grades = crops(30, 2)
     assert (classifier.predictor(spec, tensors, "cpu")(images)[:, 1:].argmax(axis=1) == grades).mean() > 0.8

@@ -104,10 +104,10 @@ def test_exported_slices_are_a_cohort_that_phantoms_may_join_and_missing_weights
 
 def test_five_splits_test_each_phantom_once_and_each_class_evenly():
     trial = small("lesion-roi", {"cohort": {"train": 28, "validation": 4, "test": 8, "splits": 5}})
-    facts = {case: {"group": case.name, "stratum": k % 4} for k, case in enumerate(trial.cohort.cases())}
-    tested = [[case for case, part in each.items() if part == "test"] for each in deal(trial, facts)]
-    assert Counter(case for each in tested for case in each) == dict.fromkeys(facts, 1)
-    assert {tuple(np.bincount([facts[case]["stratum"] for case in each])) for each in tested} == {(2, 2, 2, 2)}
+    metadata = {case: {"group": case.name, "stratum": k % 4} for k, case in enumerate(trial.cohort.cases())}
+    tested = [[case for case, part in each.items() if part == "test"] for each in deal(trial, metadata)]
+    assert Counter(case for each in tested for case in each) == dict.fromkeys(metadata, 1)
+    assert {tuple(np.bincount([metadata[case]["stratum"] for case in each])) for each in tested} == {(2, 2, 2, 2)}
 
 
 def test_a_sweep_makes_a_model_of_each_combination():

@@ -131,8 +131,8 @@ def other_values(setting, value):
 def samples_of(trial):
     """The bytes of two test cases in every arm, and their doses."""
     cases = (simulate_case(trial.seed, trial.task, Case("test", k), trial.arms().values(), CPU) for k in range(2))
-    for layers, facts in (made for case in cases for made in case):
-        yield [layers[name].data.tobytes() for name in layers], facts.get("measures")
+    for layers, metadata in (made for case in cases for made in case):
+        yield [layers[name].data.tobytes() for name in layers], metadata.get("measures")
 
 
 def effects(trial, before, key, value, others):

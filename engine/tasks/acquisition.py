@@ -17,7 +17,7 @@ from deepvct.engine.volume import Grid, Volume
 
 
 @dataclass(frozen=True, eq=False)
-class Visit:
+class Acquisition:
     phantom: Phantom
     drawn: dict[str, Any]
     """The phantom's settings."""
