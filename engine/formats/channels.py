@@ -1,4 +1,4 @@
-"""Files with several values a voxel: colours and opacity, or the layers of a segmentation."""
+"""Conversion of images with several values per voxel: colours and opacity, or the layers of a segmentation."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _ROUNDING = 0.02
 
 
 def check_shape(source: object, shape: Sequence[int]) -> None:
-    """As `check_size`, for an array that may also have an axis of classes, and before that axes of one place."""
+    """Apply `check_size` to a shape that may also have a class axis, and axes of length 1 before that."""
     if len(shape) < 4 or math.prod(shape[:-4]) != 1:
         check_size(source, shape)
     elif math.prod(shape) > MAX_VOXELS:
@@ -28,17 +28,17 @@ def check_shape(source: object, shape: Sequence[int]) -> None:
 
 
 def from_colours(source: object, image: Image, is_lossy: bool = False) -> Image:
-    """An image whose last axis holds grey or red, green and blue, and perhaps an opacity.
+    """Return a single-channel version of an image whose last axis holds grey or RGB, and optionally opacity.
 
-    A grey picture gives its greys. A drawing in one colour on a clear ground gives its opacity. One in a few colours
-    gives labels, each named as its colour, such as #ff0000.
+    A grey picture gives its grey values. A drawing in one colour on a transparent background gives its opacity. A
+    drawing in a few colours gives labels, each named after its colour, such as #ff0000. Any other image is rejected.
     """
     count = image.data.shape[-1]
     colours, opacity = image.data[..., : 3 if count > 2 else 1], image.data[..., -1] if count in (2, 4) else None
     if opacity is not None and opacity.min() < opacity.max():
-        shown = colours[opacity > opacity.min()]
-        is_label = np.ptp(shown[0]) == 0 and 0 < shown[0, 0] < 255 and np.isin(opacity, (0, 255)).all()
-        if (shown == shown[0]).all() and (opacity.min() == 0 or (colours == shown[0]).all()) and not is_label:
+        visible = colours[opacity > opacity.min()]
+        is_label = np.ptp(visible[0]) == 0 and 0 < visible[0, 0] < 255 and np.isin(opacity, (0, 255)).all()
+        if (visible == visible[0]).all() and (opacity.min() == 0 or (colours == visible[0]).all()) and not is_label:
             return replace(image, data=opacity - opacity.min())
         colours = colours * (opacity > 0)[..., None]
     elif opacity is not None and not opacity.any() and (colours == colours[(0,) * (colours.ndim - 1)]).all():
@@ -48,30 +48,30 @@ def from_colours(source: object, image: Image, is_lossy: bool = False) -> Image:
     if colours.dtype == np.uint8:
         codes = packed_colours(colours)
         used, border = np.unique(codes), np.append(codes[..., [0, -1], :], codes[..., [0, -1]])
-        ground = 0 if used[0] == 0 else _WHITE if used[-1] == _WHITE else int(np.median(border))
-        if len(used) <= _MOST_COLOURS and (ground in (0, _WHITE) or np.mean(border == ground) > 0.5):
-            segments = tuple(Segment(code, f"#{code:06x}", 0, code) for code in used.tolist() if code != ground)
-            return replace(image, data=np.where(codes == ground, 0, codes), segments=segments)
+        background = 0 if used[0] == 0 else _WHITE if used[-1] == _WHITE else int(np.median(border))
+        if len(used) <= _MOST_COLOURS and (background in (0, _WHITE) or np.mean(border == background) > 0.5):
+            segments = tuple(Segment(code, f"#{code:06x}", 0, code) for code in used.tolist() if code != background)
+            return replace(image, data=np.where(codes == background, 0, codes), segments=segments)
     raise InputError(f"{source} is in colour, and is no drawing of a few labels. Save it with one grey value.")
 
 
 def packed_colours(colours: np.ndarray) -> np.ndarray:
-    """Bytes of red, green and blue along the last axis, as the number 0xRRGGBB."""
+    """Pack (..., 3) bytes of red, green and blue into (...) integers of the form 0xRRGGBB."""
     red, green, blue = np.moveaxis(colours.astype(np.int32), -1, 0)
     return red << 16 | green << 8 | blue
 
 
 def from_channels(source: object, image: Image, axis: int) -> Image:
-    """An image with a mask or a probability for each class along one ``axis``.
+    """Return the segmentation in an image that has a mask or a probability map for each class along ``axis``.
 
-    Where they cover every voxel between them, the first is the background and the others count from 1. Otherwise all
-    count from 1.
+    If the channels together cover every voxel, the first is the background and the others are labelled from 1.
+    Otherwise all are labelled from 1. A single channel is returned as a plain image.
     """
     layers = np.moveaxis(image.data, axis, 0)
     if len(layers) == 1:
         return replace(image, data=np.ascontiguousarray(layers[0]))
-    top = layers.max()
-    if top > 1 + _ROUNDING and all(((each == 0) | (each == top)).all() for each in layers):
+    maximum = layers.max()
+    if maximum > 1 + _ROUNDING and all(((layer == 0) | (layer == maximum)).all() for layer in layers):
         layers = (layers > 0).view(np.uint8)
     if len(layers) > MOST_LAYERS or not (layers.min() >= -_ROUNDING and layers.max() <= 1 + _ROUNDING):
         raise InputError(
@@ -81,14 +81,17 @@ def from_channels(source: object, image: Image, axis: int) -> Image:
     first = int(layers.sum(axis=0, dtype=np.float32).min() >= 1 - _ROUNDING)
     segments = [Segment(k + 1 - first, layer=k) for k in range(first, len(layers))]
     if first:
-        said = f"The first of its {len(layers)} layers is the background, and the others are labels from 1."
+        remark = f"The first of its {len(layers)} layers is the background, and the others are labels from 1."
     else:
-        said = f"Its {len(layers)} layers hold no background, so they are labels from 1."
-    return from_layers(replace(image, remarks=(*image.remarks, said)), list(layers), segments)
+        remark = f"Its {len(layers)} layers hold no background, so they are labels from 1."
+    return from_layers(replace(image, remarks=(*image.remarks, remark)), list(layers), segments)
 
 
 def class_axis(data: np.ndarray, stated: int) -> int:
-    """Which end of four axes holds the classes. A network's output is often saved with them at the wrong one."""
+    """Return the class axis of a 4D array: ``stated``, which is 0 or -1, unless the data points to the other end.
+
+    A network's output is often saved with its classes at the wrong end.
+    """
     other = -1 - stated
 
     def is_one_hot(axis: int) -> bool:
@@ -102,8 +105,13 @@ def class_axis(data: np.ndarray, stated: int) -> int:
 
 
 def from_layers(image: Image, layers: Sequence[np.ndarray], segments: Sequence[Segment]) -> Image:
-    """Where segments overlap, ``data`` shows the later one."""
-    numbers = np.zeros(layers[0].shape, np.min_scalar_type(max((each.number for each in segments), default=0)))
-    for each in segments:
-        numbers[layers[each.layer] >= 0.5 if each.value is None else layers[each.layer] == each.value] = each.number
+    """Return the image with these layers and segments, and with each voxel's segment number as its ``data``.
+
+    Where segments overlap, ``data`` holds the later one.
+    """
+    numbers = np.zeros(layers[0].shape, np.min_scalar_type(max((segment.number for segment in segments), default=0)))
+    for segment in segments:
+        numbers[layers[segment.layer] >= 0.5 if segment.value is None else layers[segment.layer] == segment.value] = (
+            segment.number
+        )
     return replace(image, data=numbers, segments=tuple(segments), layers=tuple(layers))

@@ -1,4 +1,4 @@
-"""Reading DICOM. Of a header only geometry and technique go further, so that no name or identifier can be stored."""
+"""The DICOM reader. It keeps only geometry and technique from a header, so no name or identifier can be stored."""
 
 import hashlib
 import math
@@ -24,7 +24,7 @@ from deepvct.engine.formats.names import folded
 from deepvct.engine.formats.notes import read_note
 from deepvct.engine.formats.volumes import Image, World
 
-_FACTS = {
+_METADATA_KEYWORDS = {
     "kvp": "KVP",
     "thickness_mm": "BodyPartThickness",
     "source_to_detector_mm": "DistanceSourceToDetector",
@@ -39,15 +39,16 @@ _MAS = (
     (1e-3, "XRayTubeCurrentInmA", "ExposureTimeInms"),
     (1e-3, "XRayTubeCurrent", "ExposureTime"),
 )
-"""A factor, and the elements that it multiplies to give mAs. The most exact come first."""
+"""Each entry is a factor and the elements that it multiplies to give mAs. The most precise come first."""
 _MAGNIFIED = (1.2, 2.5)
 _MOST_DRIFT_PIXELS = 0.5
 
 
 def read_dicom(paths: Sequence[Path], source: Path, has_spacing: bool = False) -> Image:
-    """One file, or the files of one series. The values are rescaled, and MONOCHROME1 is inverted.
+    """Read one file, or the files of one series, as an `Image`. The values are rescaled, and MONOCHROME1 is inverted.
 
-    With ``has_spacing`` the user gives the spacing, so the header's need not be sound.
+    ``source`` names the image in messages. ``has_spacing`` means that the user supplies the spacing, so the header's
+    pixel spacing may vary between planes.
     """
     with reading(source):
         frames, remarks = read_frames(paths, source)
@@ -77,27 +78,34 @@ def read_dicom(paths: Sequence[Path], source: Path, has_spacing: bool = False) -
 
 
 def is_one_image(paths: Sequence[Path]) -> bool:
-    """Whether files are the planes of one volume. Some makers put all the views of an exam in one series."""
+    """Return whether the files are the planes of one volume. Some vendors put all views of an exam in one series."""
     with reading(paths[0].parent):
         frames = [Frame(path, read_header(path, stop_before_pixels=True), 0, ()) for path in paths]
         frames = [frame for frame in frames if "Rows" in frame.header]
         if len({(frame.get("SeriesInstanceUID"), frame.view) for frame in frames}) != 1:
             return False
-        places = {str((frame.get("ImagePositionPatient"), frame.get("SliceLocation"))) for frame in frames}
-        is_sliced = len(places) > 1 or frames[0].get("SpacingBetweenSlices") or frames[0].get("SliceThickness")
+        positions = {str((frame.get("ImagePositionPatient"), frame.get("SliceLocation"))) for frame in frames}
+        is_sliced = len(positions) > 1 or frames[0].get("SpacingBetweenSlices") or frames[0].get("SliceThickness")
         return bool(is_sliced) and all(int(frame.get("NumberOfFrames") or 1) == 1 for frame in frames)
 
 
 def technique(frame: Frame) -> dict[str, Any]:
-    """A tomosynthesis volume keeps its technique in its acquisition sequence, and one of ours in its comments."""
+    """Return the acquisition technique in a frame's header, such as kVp, mAs and distances in mm, as metadata.
+
+    A tomosynthesis volume keeps its technique in its acquisition sequence, and one that DeepVCT wrote keeps it in its
+    image comments.
+    """
     acquisitions = (
-        replace(frame, header=each, groups=()) for each in frame.header.get("XRay3DAcquisitionSequence", ())
+        replace(frame, header=acquisition, groups=())
+        for acquisition in frame.header.get("XRay3DAcquisitionSequence", ())
     )
     metadata: dict[str, Any] = {}
     for source in (*acquisitions, frame):
-        metadata |= {name: value for name, keyword in _FACTS.items() if (value := source.number(keyword)) is not None}
-        loads = (factor * math.prod(source.number(name) or 0 for name in names) for factor, *names in _MAS)
-        if mas := next(filter(None, loads), None):
+        metadata |= {
+            name: value for name, keyword in _METADATA_KEYWORDS.items() if (value := source.number(keyword)) is not None
+        }
+        candidates_mas = (factor * math.prod(source.number(name) or 0 for name in names) for factor, *names in _MAS)
+        if mas := next(filter(None, candidates_mas), None):
             metadata["mas"] = round(mas, 6)
     if (model := frame.header.get("ManufacturerModelName")) and model != PRIVATE_CREATOR:
         metadata["system"] = str(model)
@@ -107,9 +115,10 @@ def technique(frame: Frame) -> dict[str, Any]:
 
 
 def _pixel_spacing(frame: Frame, remarks: list[str]) -> tuple[tuple[float | None, ...], dict[str, float]]:
-    """In the breast; and the detector's own pixel with the magnification, where that was taken out.
+    """Return the (row, column) spacing in the breast, in mm, and metadata about any magnification.
 
-    Pixel Spacing may be the detector's less a magnification. Further from it, it is a fault.
+    If a magnification was divided out, the metadata holds it and the detector's pixel size. Pixel Spacing may be Imager
+    Pixel Spacing divided by a plausible magnification. A value outside that range is treated as an error.
     """
     stated, imager = (frame.numbers(keyword, 2) for keyword in ("PixelSpacing", "ImagerPixelSpacing"))
     if imager is None or not (imager > 0).all():
@@ -128,7 +137,10 @@ def _pixel_spacing(frame: Frame, remarks: list[str]) -> tuple[tuple[float | None
 
 
 def _magnification(frame: Frame) -> float:
-    """The header's own estimate. Makers differ on the distances, so those count only in a magnified view."""
+    """Return the header's estimated magnification factor, or else the ratio of its source distances, or else 1.
+
+    Vendors define the distances differently, so their ratio is used only if it indicates a magnification view.
+    """
     if (factor := frame.number("EstimatedRadiographicMagnificationFactor")) and 1 <= factor <= _MAGNIFIED[1]:
         return factor
     factor = (frame.number("DistanceSourceToDetector") or 0) / (frame.number("DistanceSourceToPatient") or np.inf)
@@ -136,10 +148,10 @@ def _magnification(frame: Frame) -> float:
 
 
 def _check_even_pixels(frames: Sequence[Frame], source: Path) -> None:
-    sizes = np.array([each for frame in frames if (each := frame.numbers("PixelSpacing", 2)) is not None])
+    spacings = np.array([spacing for frame in frames if (spacing := frame.numbers("PixelSpacing", 2)) is not None])
     shape = (frames[0].header.Rows, frames[0].header.Columns)
-    if len(sizes) and (np.ptp(sizes, axis=0) * shape > _MOST_DRIFT_PIXELS * sizes.max(axis=0)).any():
-        low, high = np.sort(sizes[:, np.ptp(sizes, axis=0).argmax()])[[0, -1]]
+    if len(spacings) and (np.ptp(spacings, axis=0) * shape > _MOST_DRIFT_PIXELS * spacings.max(axis=0)).any():
+        low, high = np.sort(spacings[:, np.ptp(spacings, axis=0).argmax()])[[0, -1]]
         raise InputError(
             f"The Pixel Spacing of {source} varies between its planes, from {low:.4g} to {high:.4g} mm. "
             "Resample it onto a plain grid, or give one spacing for all with --spacing-mm Z,Y,X."
@@ -147,30 +159,32 @@ def _check_even_pixels(frames: Sequence[Frame], source: Path) -> None:
 
 
 def _in_space(frames: list[Frame], source: Path) -> tuple[list[Frame], float | None, World | None]:
-    """The frames in order along their normal, the distance between them, and their world."""
+    """Return the frames sorted along their normal, the distance between them in mm, and their world coordinates."""
     axes = frames[0].axes
-    found = [place for frame in frames if (place := frame.numbers("ImagePositionPatient", 3)) is not None]
-    if axes is None or len(found) < len(frames) or (len(frames) > 1 and not np.ptp(found, axis=0).any()):
+    positions = [position for frame in frames if (position := frame.numbers("ImagePositionPatient", 3)) is not None]
+    if axes is None or len(positions) < len(frames) or (len(frames) > 1 and not np.ptp(positions, axis=0).any()):
         return frames, abs(frames[0].number("SpacingBetweenSlices") or 0) or None, None
-    if any((own := frame.axes) is not None and np.abs(own - axes)[:, 1:].max() > 0.01 for frame in frames):
+    if any(
+        (frame_axes := frame.axes) is not None and np.abs(frame_axes - axes)[:, 1:].max() > 0.01 for frame in frames
+    ):
         raise InputError(f"The planes of {source} are not parallel, as when one is a localiser. Remove the odd ones.")
-    order = np.argsort(np.array(found) @ axes[:, 0], kind="stable")
-    places = (np.array(found)[order] - found[order[0]]) @ axes
-    gaps = np.diff(places[:, 0])
+    order = np.argsort(np.array(positions) @ axes[:, 0], kind="stable")
+    offsets = (np.array(positions)[order] - positions[order[0]]) @ axes
+    gaps = np.diff(offsets[:, 0])
     if len(gaps) and not (gaps.min() > 0 and math.isclose(gaps.min(), gaps.max(), rel_tol=0.05, abs_tol=0.011)):
         raise InputError(
             f"The planes of {source} are {gaps.min():.4g} to {gaps.max():.4g} mm apart, so some are missing or stand "
             "twice. Export the whole series, once."
         )
-    if np.abs(places[:, 1:]).max() > 0.05 + 1e-3 * places[-1, 0]:
+    if np.abs(offsets[:, 1:]).max() > 0.05 + 1e-3 * offsets[-1, 0]:
         raise InputError(f"The planes of {source} are sheared, as by a tilted gantry. Resample them onto a plain grid.")
-    return [frames[k] for k in order], float(gaps.mean()) if len(gaps) else None, World(found[order[0]], axes)
+    return [frames[k] for k in order], float(gaps.mean()) if len(gaps) else None, World(positions[order[0]], axes)
 
 
 def read_patient(paths: Sequence[Path]) -> str | None:
-    """What is equal for the files of one patient. It is for grouping them, and never to be stored."""
+    """Return a hash of the first Patient ID in the files, or None. It is for grouping and must never be stored."""
     for path in filter(is_dicom, paths):
         with reading(path):
-            if found := read_header(path, stop_before_pixels=True).get("PatientID"):
-                return hashlib.sha256(folded(str(found)).encode()).hexdigest()
+            if patient_id := read_header(path, stop_before_pixels=True).get("PatientID"):
+                return hashlib.sha256(folded(str(patient_id)).encode()).hexdigest()
     return None

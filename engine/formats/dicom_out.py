@@ -20,7 +20,7 @@ from deepvct.engine.formats.volumes import World, patient_world, toward, tube_an
 from deepvct.engine.volume import Volume
 
 AIR_VALUE = 40_000
-"""What a projection holds where the beam is unattenuated. Noise has room above it."""
+"""The pixel value of a projection where the beam is unattenuated. It leaves headroom for noise."""
 _ELEMENTS = {"W": "TUNGSTEN", "Mo": "MOLYBDENUM", "Rh": "RHODIUM", "Al": "ALUMINUM", "Ag": "SILVER", "Cu": "COPPER"}
 _VIEWS = {
     "CC": ("399162004", "cranio-caudal"),
@@ -38,16 +38,17 @@ _UNKNOWN = ("PatientBirthDate", "PatientSex", "ReferringPhysicianName", "Accessi
 
 @dataclass(frozen=True)
 class Study:
-    """One case in one arm."""
+    """The DICOM study of one case in one arm."""
 
     key: str
-    """What its UIDs derive from."""
+    """The text from which the study's UIDs are derived."""
     patient: str
     patient_key: str
     view: str
     is_synthetic: bool = True
 
     def uid(self, *parts: object) -> str:
+        """Return a UID that depends only on the study's key and on ``parts``."""
         return uid.generate_uid(entropy_srcs=[self.key, *map(repr, parts)])
 
 
@@ -66,20 +67,26 @@ class Technique:
     pivot_mm: float
     pixel_mm: float
     sources_mm: np.ndarray
-    """(views, 3) in our frame, from the middle of the detector's chest-wall edge."""
+    """The (views, 3) source positions as (z, y, x), from the middle of the detector's chest-wall edge."""
     tilts_deg: np.ndarray
-    """How far the detector has turned toward the source in each view."""
+    """The (views,) angles by which the detector is tilted toward the source."""
 
 
 def write_projections(
-    folder: Path, passed: Sequence[np.ndarray], study: Study, technique: Technique, own: Mapping[str, Any]
+    folder: Path,
+    transmissions: Sequence[np.ndarray],
+    study: Study,
+    technique: Technique,
+    private_metadata: Mapping[str, Any],
 ) -> None:
-    """``passed`` is each view over its flat field. It is hung as a left breast usually is, which reverses its rows.
+    """Write each view into ``folder`` as a For Processing mammogram, named view-001.dcm and so on.
 
-    ``own`` holds what no standard field does, such as the settings of the reconstruction.
+    ``transmissions`` holds each view divided by its flat field, as (rows, columns). The rows are reversed, which is how
+    a left breast is usually hung. ``private_metadata`` holds what no standard attribute does, such as the
+    reconstruction settings.
     """
-    t, count, world = technique, len(passed), patient_world(study.view)
-    for number, (image, source, tilt_deg) in enumerate(zip(passed, t.sources_mm, t.tilts_deg, strict=True), 1):
+    t, count, world = technique, len(transmissions), patient_world(study.view)
+    for number, (image, source, tilt_deg) in enumerate(zip(transmissions, t.sources_mm, t.tilts_deg, strict=True), 1):
         file = _image(study, uid.DigitalMammographyXRayImageStorageForProcessing, 1, number, "projections")
         file.update(
             _item(
@@ -113,14 +120,16 @@ def write_projections(
                 RescaleType="US",
             )
         )
-        file.private_block(PRIVATE_GROUP, PRIVATE_CREATOR, create=True).add_new(PRIVATE_ELEMENT, "UT", json.dumps(own))
+        file.private_block(PRIVATE_GROUP, PRIVATE_CREATOR, create=True).add_new(
+            PRIVATE_ELEMENT, "UT", json.dumps(private_metadata)
+        )
         pixels = np.rint(np.clip(AIR_VALUE * image[::-1], 1, 65535)).astype(np.uint16)
         file.set_pixel_data(pixels, "MONOCHROME1", 16, generate_instance_uid=False)
         _save(file, folder / f"view-{number:03}.dcm")
 
 
 def _position(source: np.ndarray, tilt_deg: float, technique: Technique, tube_deg: float) -> dict[str, Any]:
-    """One view's angles and distances (PS3.3, C.8.11.7). Our +y is counterclockwise as the patient sees it."""
+    """Return one view's angles and distances (PS3.3, C.8.11.7). Our +y is counterclockwise as the patient sees it."""
     up, along, forward = source - (technique.pivot_mm, 0, 0)
     radius_mm, distance_mm = float(np.linalg.norm((up, along, forward))), float(np.linalg.norm(source))
     return {
@@ -135,15 +144,16 @@ def _position(source: np.ndarray, tilt_deg: float, technique: Technique, tube_de
 
 
 def write_planes(path: Path, volume: Volume, study: Study, world: World, note: str = "", views: int = 0) -> Dataset:
-    """In 16 bits, with a Real World Value Mapping back to the values. Returns the file, for its segmentations.
+    """Write a volume as a Breast Tomosynthesis image, and return its dataset for `write_segmentation`.
 
-    It names as its source the study's projections, of which there are ``views``.
+    Pixels are stored in 16 bits, with a Real World Value Mapping back to the volume's values. ``views`` is the number
+    of the study's projections, which the file references as its source.
     """
     grid, low = volume.grid, float(volume.data.min())
     slope = (float(volume.data.max()) - low) / 65535 or 1.0
-    kind = ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "NONE"]
-    nature = {"PixelPresentation": "MONOCHROME", "VolumetricProperties": "VOLUME"}
-    nature["VolumeBasedCalculationTechnique"] = "TOMOSYNTHESIS"
+    image_type = ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "NONE"]
+    presentation = {"PixelPresentation": "MONOCHROME", "VolumetricProperties": "VOLUME"}
+    presentation["VolumeBasedCalculationTechnique"] = "TOMOSYNTHESIS"
     mapping = _item(LUTExplanation="Reconstructed value", LUTLabel="VALUE", RealWorldValueSlope=slope)
     mapping.RealWorldValueIntercept = low
     mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
@@ -152,7 +162,7 @@ def write_planes(path: Path, volume: Volume, study: Study, world: World, note: s
         _code(*(("/mm", "/mm") if study.is_synthetic else ("1", "no units")), "UCUM")
     ]
     pixels = np.rint((volume.data - low) / slope).astype(np.uint16)
-    shown = np.percentile(pixels[len(pixels) // 2], [30, 99.5])
+    window = np.percentile(pixels[len(pixels) // 2], [30, 99.5])
     derivation = ("113072", "Multiplanar reformatting") if views else ("113085", "Spatial resampling")
     purpose = _code("121322", "Source image for image processing operation", "DCM")
     shared = {
@@ -164,16 +174,18 @@ def write_planes(path: Path, volume: Volume, study: Study, world: World, note: s
         "PlaneOrientationSequence": _item(ImageOrientationPatient=[*map(_decimal, world.axes[:, [2, 1]].T.ravel())]),
         "FrameAnatomySequence": _item(FrameLaterality="L", AnatomicRegionSequence=[_code("76752008", "Breast")]),
         "PixelValueTransformationSequence": _item(RescaleIntercept=0, RescaleSlope=1, RescaleType="US"),
-        "FrameVOILUTSequence": _item(WindowCenter=round(shown.mean()), WindowWidth=round(np.ptp(shown)) + 1),
+        "FrameVOILUTSequence": _item(WindowCenter=round(window.mean()), WindowWidth=round(np.ptp(window)) + 1),
         "RealWorldValueMappingSequence": mapping,
         "DerivationImageSequence": _item(
             DerivationCodeSequence=[_code(*derivation, "DCM")],
             SourceImageSequence=[_reference(study, k, PurposeOfReferenceCodeSequence=[purpose]) for k in range(views)],
         ),
     }
-    places = (world.from_point(np.array([z, *grid.origin_mm[1:]])).origin for z in grid.centres_mm(0))
+    positions = (world.from_point(np.array([z, *grid.origin_mm[1:]])).origin for z in grid.centres_mm(0))
     file = _image(study, uid.BreastTomosynthesisImageStorage, 2, 1, "planes")
-    file.update(_item(ImageType=kind, ContentQualification="RESEARCH", PresentationLUTShape="IDENTITY", **nature))
+    file.update(
+        _item(ImageType=image_type, ContentQualification="RESEARCH", PresentationLUTShape="IDENTITY", **presentation)
+    )
     if views:
         sources = [_reference(study, k) for k in range(views)]
         file.ReferencedSeriesSequence = [_item(SeriesInstanceUID=study.uid(1), ReferencedInstanceSequence=sources)]
@@ -181,10 +193,10 @@ def write_planes(path: Path, volume: Volume, study: Study, world: World, note: s
     file.PerFrameFunctionalGroupsSequence = [
         _item(
             FrameContentSequence=[_item(StackID="1", InStackPositionNumber=number)],
-            PlanePositionSequence=[_item(ImagePositionPatient=[*map(_decimal, place)])],
-            XRay3DFrameTypeSequence=[_item(FrameType=kind, **nature)],
+            PlanePositionSequence=[_item(ImagePositionPatient=[*map(_decimal, position)])],
+            XRay3DFrameTypeSequence=[_item(FrameType=image_type, **presentation)],
         )
-        for number, place in enumerate(places, 1)
+        for number, position in enumerate(positions, 1)
     ]
     file.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
     file.NumberOfFrames = len(pixels)
@@ -194,28 +206,31 @@ def write_planes(path: Path, volume: Volume, study: Study, world: World, note: s
 
 
 def write_segmentation(path: Path, mask: np.ndarray, planes: Dataset, study: Study, is_outline: bool) -> None:
-    """The dense tissue or the whole breast, on the frames of ``planes``."""
+    """Write a (z, y, x) mask as a DICOM Segmentation on the frames of ``planes``.
+
+    The segment is the whole breast if ``is_outline`` is set, and the dense tissue otherwise.
+    """
     import highdicom
     from pydicom.sr.coding import Code
 
-    what = Code("76752008", "SCT", "Breast") if is_outline else Code("DENSE", "99DEEPVCT", "Dense tissue")
+    property_type = Code("76752008", "SCT", "Breast") if is_outline else Code("DENSE", "99DEEPVCT", "Dense tissue")
     family = Code("113085", "DCM", "Spatial resampling")
     segment = highdicom.seg.SegmentDescription(
         1,
         "Breast" if is_outline else "Dense tissue",
         Code("85756007", "SCT", "Tissue"),
-        what,
+        property_type,
         "AUTOMATIC",
         highdicom.AlgorithmIdentificationSequence("DeepVCT truth", family, __version__),
     )
-    with warnings.catch_warnings(action="ignore"):  # It warns of every name that has no given name.
+    with warnings.catch_warnings(action="ignore"):  # highdicom warns about any person name without a given name.
         file = highdicom.seg.Segmentation(
             [planes],
             mask.astype(np.uint8),
             "BINARY",
             [segment],
             study.uid("series", is_outline),
-            3 + is_outline,
+            4 if is_outline else 3,
             study.uid("segmentation", is_outline),
             1,
             "DeepVCT",
@@ -228,11 +243,11 @@ def write_segmentation(path: Path, mask: np.ndarray, planes: Dataset, study: Stu
     _save(file, path)
 
 
-def _image(study: Study, kind: uid.UID, series: int, number: int, what: str) -> Dataset:
+def _image(study: Study, sop_class: uid.UID, series: int, number: int, description: str) -> Dataset:
     now, view = datetime.now(), _code(*_VIEWS[study.view])
     view.ViewModifierCodeSequence = []
     file = _item(
-        SOPClassUID=kind,
+        SOPClassUID=sop_class,
         SOPInstanceUID=study.uid(series, number),
         StudyInstanceUID=study.uid(),
         SeriesInstanceUID=study.uid(series),
@@ -245,7 +260,7 @@ def _image(study: Study, kind: uid.UID, series: int, number: int, what: str) -> 
         ContentDate=f"{now:%Y%m%d}",
         ContentTime=f"{now:%H%M%S}",
         StudyDescription=f"{_origin(study)} by DeepVCT, not for diagnosis",
-        SeriesDescription=f"{_origin(study)} {what}",
+        SeriesDescription=f"{_origin(study)} {description}",
         ImageComments="SYNTHETIC: simulated from a digital phantom" if study.is_synthetic else "Resampled for research",
         Modality="MG",
         SeriesNumber=series,
@@ -264,9 +279,9 @@ def _image(study: Study, kind: uid.UID, series: int, number: int, what: str) -> 
     return file
 
 
-def _reference(study: Study, view: int, **more: Any) -> Dataset:
-    kind = uid.DigitalMammographyXRayImageStorageForProcessing
-    return _item(ReferencedSOPClassUID=kind, ReferencedSOPInstanceUID=study.uid(1, view + 1), **more)
+def _reference(study: Study, view: int, **attributes: Any) -> Dataset:
+    sop_class = uid.DigitalMammographyXRayImageStorageForProcessing
+    return _item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=study.uid(1, view + 1), **attributes)
 
 
 def _origin(study: Study) -> str:

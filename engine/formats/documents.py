@@ -1,4 +1,4 @@
-"""YAML files that people write: trials, systems and label tables. Reading one executes nothing."""
+"""YAML files that users write: trials, systems and label tables. Reading one never executes code."""
 
 import io
 from pathlib import Path
@@ -15,7 +15,7 @@ MAX_VALUES = 100_000
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    """A file's top-level keys and their plain values."""
+    """Read a YAML file whose top level is a mapping, and return it as a dictionary of plain values."""
     data = parse_yaml(read_text(path, MAX_BYTES), str(path))
     if not isinstance(data, dict):
         raise InputError(f"{path} holds no 'key: value' lines. Is it the right file?")
@@ -23,6 +23,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    """Return YAML text as plain values. Invalid or oversized text raises an `InputError` that names ``source``."""
     try:
         _check_size(text, source)
         return YAML(typ="safe", pure=True).load(text)
@@ -34,11 +35,12 @@ def parse_yaml(text: str, source: str) -> Any:
 
 
 def editable(text: str) -> Any:
-    """Text that `parse_yaml` accepted, as data that keeps its comments when it is changed and dumped."""
+    """Return text that `parse_yaml` has accepted as data that keeps its comments when it is edited and dumped."""
     return _round_trip().load(text)
 
 
 def dump_yaml(data: Any) -> str:
+    """Return data as YAML text without aliases, keeping any comments that `editable` loaded."""
     stream = io.StringIO()
     _round_trip().dump(data, stream)
     return stream.getvalue()
@@ -55,7 +57,7 @@ def _round_trip() -> YAML:
 
 
 def _check_size(text: str, source: str) -> None:
-    """Count the values as they will be once aliases are followed, without building them."""
+    """Reject too many values or too deep a nesting, counting aliases as expanded but without building them."""
     sizes: dict[str, int] = {}
     opened: list[tuple[str | None, int]] = []
     total = 0

@@ -1,4 +1,4 @@
-"""The one reader of images, which every command shares, and folders of them."""
+"""The image reader that every command shares, and helpers for folders of images."""
 
 import hashlib
 import re
@@ -36,45 +36,76 @@ _POSSIBLE_SPACING_MM = (1e-4, 100.0)
 
 
 def read_image(path: str | Path, spacing_mm: Spacing = None) -> Image:
-    """A file, or a folder of planes or of one DICOM series, or a run's stored sample.
+    """Read a 2D or 3D image with its spacing, world coordinates and acquisition metadata.
 
-    ``spacing_mm`` is one number, which stands in for what the file does not state, or one for each axis in the array's
-    order, which replace the file's.
+    Parameters
+    ----------
+    path : str or Path
+        A DICOM, NIfTI, MetaImage, NRRD, TIFF, HDF5, NumPy or picture file (such as PNG or JPEG), a folder of numbered
+        planes or of one DICOM series, or a run's stored sample.
+    spacing_mm : float or sequence of float, optional
+        The voxel size in mm. One number fills in each axis for which the file states none. One number for each axis,
+        in the array's order, replaces the file's spacing.
+
+    Returns
+    -------
+    Image
+        Its ``data`` is (rows, columns) or (planes, rows, columns), in the file's units. Its ``spacing_mm`` has an
+        entry for each axis, which is None if unknown. Its ``world`` maps positions to LPS coordinates in mm, or is
+        None. Its ``metadata`` holds the technique, and its ``remarks`` say what was assumed or skipped.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, too large or not an image, or if the spacing is invalid.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/scan.npy", np.zeros((4, 6, 8), np.float32))
+    ...     image = read_image(f"{folder}/scan.npy", spacing_mm=(1.0, 0.1, 0.1))
+    >>> image.data.shape, image.spacing_mm
+    ((4, 6, 8), (1.0, 0.1, 0.1))
     """
-    path, given = Path(path), np.atleast_1d([] if spacing_mm is None else spacing_mm).astype(float)
+    path, user_spacing = Path(path), np.atleast_1d([] if spacing_mm is None else spacing_mm).astype(float)
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
-    image = _read_folder(path, len(given) > 1) if path.is_dir() else _read_file(path, len(given) > 1)
+    image = _read_folder(path, len(user_spacing) > 1) if path.is_dir() else _read_file(path, len(user_spacing) > 1)
     image = _plausible(replace(image, source=str(path)))
     if image.data.dtype == bool:
         image = replace(image, data=image.data.astype(np.uint8))
     if spacing_mm is None:
         return image
-    if len(given) not in (1, image.data.ndim) or not (np.isfinite(given) & (given > 0)).all():
+    if len(user_spacing) not in (1, image.data.ndim) or not (np.isfinite(user_spacing) & (user_spacing > 0)).all():
         raise InputError(f"The spacing of {path} needs 1 or {image.data.ndim} numbers above 0. Change it.")
-    filled = given if len(given) > 1 else [held or given[0] for held in image.spacing_mm]
+    filled = user_spacing if len(user_spacing) > 1 else [stated or user_spacing[0] for stated in image.spacing_mm]
     return replace(image, spacing_mm=tuple(map(float, filled)), stated_spacing_mm=image.spacing_mm)
 
 
 def read_grey(path: str | Path, spacing_mm: Spacing = None) -> Image:
-    """As `read_image`, for an image whose values are to be measured."""
+    """Return the result of `read_image` for an image whose values will be measured, rejecting segmentations."""
     if (image := read_image(path, spacing_mm)).layers or image.segments:
         raise InputError(f"{path} is a segmentation, or has several values a voxel. Give an image of grey values.")
     return image
 
 
 def _plausible(image: Image) -> Image:
-    """Without a spacing that no image has, as when a header names the wrong unit. The user is then asked for it."""
+    """Return the image without an impossible spacing, as from a header with the wrong unit. The user must give it."""
     low, high = _POSSIBLE_SPACING_MM
-    if not (odd := [step for step in image.spacing_mm[-2:] if step is not None and not low <= step <= high]):
+    if not (implausible := [step for step in image.spacing_mm[-2:] if step is not None and not low <= step <= high]):
         between = tuple(step if step and low <= step < np.inf else None for step in image.spacing_mm[:-2])
         return replace(image, spacing_mm=between + image.spacing_mm[-2:])
-    said = f"Its header gives pixels of {odd[0]:.3g} mm, which cannot be meant, so its spacing was not used."
-    return replace(image, spacing_mm=(None,) * image.data.ndim, world=None, remarks=(*image.remarks, said))
+    remark = f"Its header gives pixels of {implausible[0]:.3g} mm, which cannot be meant, so its spacing was not used."
+    return replace(image, spacing_mm=(None,) * image.data.ndim, world=None, remarks=(*image.remarks, remark))
 
 
 def read_volume(path: Path, spacing_mm: Spacing = None) -> tuple[Volume, World]:
-    """The voxels, with their axes turned to lie nearest to the world's. The grid's first voxel is at zero."""
+    """Return a 3D image as a `Volume` and its `World`, transposed and flipped to lie nearest to the world's axes.
+
+    The centre of the grid's first voxel is at zero.
+    """
     image = read_image(path, spacing_mm)
     if image.data.ndim != 3:
         raise InputError(f"{path} has 2 dimensions. Give a volume of three dimensions.")
@@ -82,13 +113,49 @@ def read_volume(path: Path, spacing_mm: Spacing = None) -> tuple[Volume, World]:
 
 
 def describe(path: str | Path, spacing_mm: Spacing = None) -> dict[str, Any]:
-    """What ``deepvct info`` prints. ``shape`` and ``spacing_mm`` are in the array's order."""
+    """Read an image and return the summary that ``deepvct info`` prints.
+
+    Parameters
+    ----------
+    path : str or Path
+        Any file or folder that `read_image` accepts.
+    spacing_mm : float or sequence of float, optional
+        The voxel size in mm: one number for any axis that the file does not state, or one for each axis in the
+        array's order, which replace the file's.
+
+    Returns
+    -------
+    dict
+        Plain values under these keys, together with the technique that the file states, such as ``kvp`` and ``mas``:
+
+        - ``format`` and ``type``: the file format and the NumPy data type.
+        - ``shape`` and ``spacing_mm``: lists in the array's order. The spacing is None if the pixel size is unknown.
+        - ``axes_toward``: the patient direction (R, L, A, P, I or S) of each axis, or None if unknown.
+        - ``origin_lps_mm``: the (x, y, z) centre of the first voxel in LPS coordinates, or None if unknown.
+        - ``least``, ``mean`` and ``greatest``: statistics of the finite values, in the file's units, or None.
+        - ``segments``, only if the file declares any: the ``label``, ``name`` and number of ``voxels`` of each.
+        - ``remarks``: sentences on what was assumed or skipped, and on any values that are not finite.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/plane.npy", np.arange(6).reshape(2, 3))
+    ...     summary = describe(f"{folder}/plane.npy", spacing_mm=0.1)
+    >>> summary["shape"], summary["spacing_mm"], summary["mean"]
+    ([2, 3], [0.1, 0.1], 2.5)
+    """
     return facts_of(read_image(path, spacing_mm))
 
 
 def facts_of(image: Image) -> dict[str, Any]:
+    """Return the dictionary that `describe` documents, for an image that has already been read."""
     data, world = image.data, image.world
     finite = data[np.isfinite(data)] if data.dtype.kind == "f" else data
+    remarks = list(image.remarks)
+    if finite.size < data.size:
+        remarks.append(f"{data.size - finite.size:,} values are not finite.")
     return {
         "format": image.format,
         "shape": list(data.shape),
@@ -101,47 +168,45 @@ def facts_of(image: Image) -> dict[str, Any]:
         "greatest": float(finite.max()) if finite.size else None,
         **image.metadata,
         **({"segments": _segments_of(image)} if image.segments else {}),
-        "remarks": [
-            *image.remarks,
-            *[f"{data.size - finite.size:,} values are not finite."] * (finite.size < data.size),
-        ],
+        "remarks": remarks,
     }
 
 
 def _segments_of(image: Image) -> list[dict[str, Any]]:
     return [
-        {"label": each.number, "name": each.name, "voxels": int(np.count_nonzero(image.segment(each) >= 0.5))}
-        for each in image.segments
+        {"label": segment.number, "name": segment.name, "voxels": int(np.count_nonzero(image.segment(segment) >= 0.5))}
+        for segment in image.segments
     ]
 
 
 def holds_cases(path: Path) -> bool:
-    """Whether a path is a folder of separate images, and not one image's DICOM series."""
+    """Return whether a path is a folder of separate images, rather than a file or the DICOM series of one image."""
     if not path.is_dir():
         return False
     files = list(named_images(path).values())
-    return len(files) < 2 or not all(each.is_file() and is_dicom(each) for each in files) or not is_one_image(files)
+    return len(files) < 2 or not all(file.is_file() and is_dicom(file) for file in files) or not is_one_image(files)
 
 
 def named_images(folder: Path) -> dict[str, Path]:
-    """The images in a folder, each a file or a folder, by their names without endings."""
+    """Return the path of each image file or subfolder in a folder, keyed by its name without the extension."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}. Check the path.")
-    found: dict[str, Path] = {}
+    images: dict[str, Path] = {}
     for path in in_order(folder):
         if path.is_dir() or is_image(path):
-            if (name := stem_of(path.name)) in found:
-                raise InputError(f"{folder} holds both {found[name].name} and {path.name}. Remove one.")
-            found[name] = path
-    return found
+            if (name := stem_of(path.name)) in images:
+                raise InputError(f"{folder} holds both {images[name].name} and {path.name}. Remove one.")
+            images[name] = path
+    return images
 
 
 def is_image(path: Path) -> bool:
+    """Return whether a file has a known image extension or is DICOM."""
     return stem_of(path.name) != path.name or is_dicom(path)
 
 
 def in_order(folder: Path) -> list[Path]:
-    """What is not hidden, with 2 before 10."""
+    """Return a folder's entries, except hidden ones, in natural order, so that 2 comes before 10."""
 
     def key(path: Path) -> list[Any]:
         return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
@@ -150,27 +215,28 @@ def in_order(folder: Path) -> list[Path]:
 
 
 def files_of(path: Path) -> list[Path]:
-    """The files that hold an image or a model: a folder's, or a file and the data beside its header."""
+    """Return the files that make up an image or a model: those in a folder, or a file and any detached data file."""
     if path.is_dir():
-        return [each for each in in_order(path) if each.is_file()]
+        return [file for file in in_order(path) if file.is_file()]
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     if path.suffix.lower() == ".hdr":
-        return [each for each in (path, path.with_suffix(".img")) if each.is_file()]
+        return [file for file in (path, path.with_suffix(".img")) if file.is_file()]
     if path.suffix.lower() not in (".mhd", ".nhdr"):
         return [path]
     with path.open("rb") as stream:
-        named = re.search(DATA_FILE, stream.read(10**6))
-    name = named[1].decode(errors="replace") if named else ""
-    return [each for each in (path, path.parent / name, path.parent / f"{name}.gz") if each.is_file()]
+        match = re.search(DATA_FILE, stream.read(10**6))
+    name = match[1].decode(errors="replace") if match else ""
+    return [file for file in (path, path.parent / name, path.parent / f"{name}.gz") if file.is_file()]
 
 
 def content_hash(path: Path) -> str:
-    total = hashlib.sha256()
+    """Return a hexadecimal SHA-256 hash of the contents of `files_of` the path. File names are not hashed."""
+    digest = hashlib.sha256()
     for file in files_of(path):
         with file.open("rb") as stream:
-            total.update(hashlib.file_digest(stream, "sha256").digest())
-    return total.hexdigest()
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
 
 
 def _read_file(path: Path, has_spacing: bool = False) -> Image:
@@ -181,18 +247,20 @@ def _read_file(path: Path, has_spacing: bool = False) -> Image:
 
 def _read_folder(folder: Path, has_spacing: bool) -> Image:
     if (folder / "image" / "zarr.json").is_file():
-        held = read_layer(folder, "image")
-        return Image(held.data, held.grid.spacing_mm, OUR_WORLD.from_point(np.array(held.grid.origin_mm)), "sample")
+        volume = read_layer(folder, "image")
+        return Image(
+            volume.data, volume.grid.spacing_mm, OUR_WORLD.from_point(np.array(volume.grid.origin_mm)), "sample"
+        )
     files = files_of(folder)
     if series := [path for path in files if is_dicom(path)]:
         return read_dicom(series, folder, has_spacing)
-    if not (chosen := [path for path in files if path.suffix.lower() in PLANE_ENDINGS]):
+    if not (plane_paths := [path for path in files if path.suffix.lower() in PLANE_ENDINGS]):
         raise InputError(f"{folder} holds no DICOM series and no TIFF, PNG or NumPy planes. Choose a file in it.")
-    chosen, remarks = in_plane_order(folder, chosen)
-    first = _read_file(chosen[0])
-    check_size(folder, (len(chosen), *first.data.shape[-2:]))
-    planes = [first, *map(_read_file, chosen[1:])]
-    for path, plane in zip(chosen, planes, strict=True):
+    plane_paths, remarks = in_plane_order(folder, plane_paths)
+    first = _read_file(plane_paths[0])
+    check_size(folder, (len(plane_paths), *first.data.shape[-2:]))
+    planes = [first, *map(_read_file, plane_paths[1:])]
+    for path, plane in zip(plane_paths, planes, strict=True):
         if plane.data.shape != first.data.shape[-2:] or plane.layers:
             raise InputError(
                 f"{path} has {shape_text(plane.data.shape)} values, so it is not a plane like the first in its folder. "
@@ -201,7 +269,7 @@ def _read_folder(folder: Path, has_spacing: bool) -> Image:
     remarks += [
         f"Skipped {path.name}, which is not an image." for path in files if path.suffix.lower() not in PLANE_ENDINGS
     ]
-    segments = {each.number: each for plane in planes for each in plane.segments}
+    segments = {segment.number: segment for plane in planes for segment in plane.segments}
     return replace(
         first,
         data=np.stack([plane.data for plane in planes]),

@@ -1,4 +1,4 @@
-"""MetaImage and NRRD files, 3D Slicer's segmentations among them, through SimpleITK."""
+"""A reader for MetaImage and NRRD files, including 3D Slicer's segmentations, using SimpleITK."""
 
 import codecs
 import gzip
@@ -32,6 +32,7 @@ _NAMES = {"Nifti": "Analyze", "Nrrd": "NRRD", "Meta": "MetaImage"}
 
 
 def read_itk(path: Path) -> Image:
+    """Read a MetaImage or NRRD file, or another format that SimpleITK recognises, as an `Image`."""
     import SimpleITK as sitk
 
     reader, ending = sitk.ImageFileReader(), path.suffix.lower()
@@ -42,25 +43,29 @@ def read_itk(path: Path) -> Image:
                 f"{path} is no image of a known format, or its header is damaged. Save it as NIfTI or TIFF."
             )
         header = _header(path, kind)
-        data = _data_file(path, header)
+        data_path = _data_file(path, header)
         with tempfile.TemporaryDirectory() as folder:
             reader.SetImageIO(f"{kind}ImageIO")
-            reader.SetFileName(str(path if data == path else _tidied(header, data, Path(folder) / f"header{ending}")))
+            reader.SetFileName(
+                str(path if data_path == path else _tidied(header, data_path, Path(folder) / f"header{ending}"))
+            )
             reader.ReadImageInformation()
             check_shape(path, reader.GetSize()[::-1])
-            _check_data(path, header, data, _stated_bytes(reader), reader.GetSize())
-            held = reader.Execute()
+            _check_data(path, header, data_path, _stated_bytes(reader), reader.GetSize())
+            itk_image = reader.Execute()
     except RuntimeError as error:
         cause = re.sub(r"^.*?ERROR: (\w+\(\w+\): )?", "", str(error), flags=re.DOTALL).splitlines()[0]
         raise InputError(
             f"{path} cannot be read as an image: {cause}. Check that it is whole, and its format."
         ) from None
-    notes = {key: held.GetMetaData(key) for key in held.GetMetaDataKeys()}
-    image = Image(sitk.GetArrayFromImage(held), (None,) * min(held.GetDimension(), 3), None, _NAMES.get(kind, kind))
-    # SimpleITK answers 1 mm for a file that says nothing.
+    notes = {key: itk_image.GetMetaData(key) for key in itk_image.GetMetaDataKeys()}
+    image = Image(
+        sitk.GetArrayFromImage(itk_image), (None,) * min(itk_image.GetDimension(), 3), None, _NAMES.get(kind, kind)
+    )
+    # SimpleITK reports a spacing of 1 mm for a file that states none.
     if kind not in ("PNG", "JPEG", "BMP", "TIFF") and re.search(_STATES_SPACING.get(kind, b""), header):
-        image = _located(path, replace(image, metadata=read_note(notes.get(ITK_NOTE))), held, header)
-    return _with_segments(path, image, held.GetNumberOfComponentsPerPixel(), notes)
+        image = _located(path, replace(image, metadata=read_note(notes.get(ITK_NOTE))), itk_image, header)
+    return _with_segments(path, image, itk_image.GetNumberOfComponentsPerPixel(), notes)
 
 
 def _header(path: Path, kind: str) -> bytes:
@@ -74,20 +79,23 @@ def _header(path: Path, kind: str) -> bytes:
     return start[: end.end()] if end else b""
 
 
-def _located(path: Path, image: Image, held: Any, header: bytes) -> Image:
-    """SimpleITK takes every length as mm, whatever unit the header names."""
+def _located(path: Path, image: Image, itk_image: Any, header: bytes) -> Image:
+    """Return the image with its spacing and world in mm. SimpleITK itself ignores the unit that the header names."""
     count, line = len(image.spacing_mm), re.search(_UNITS, header)
     names = re.findall(r'[^\s"]+', line[1].decode(errors="replace")) if line else []
     units = [unit_mm(name) for name in names if name != "?"] or [1.0]
     if None in units:
         return replace(image, remarks=(f"Its spacing is in '{names[units.index(None)]}', and was not used.",))
     scales, origin, axes = np.resize(np.array(units, float), count), np.zeros(3), np.eye(3)
-    steps = np.reshape(held.GetDirection(), (held.GetDimension(),) * 2)[:count, :count] * held.GetSpacing()[:count]
+    steps = (
+        np.reshape(itk_image.GetDirection(), (itk_image.GetDimension(),) * 2)[:count, :count]
+        * itk_image.GetSpacing()[:count]
+    )
     spacing = np.linalg.norm(steps := scales[:, None] * steps, axis=0)
-    origin[:count], axes[:count, :count] = scales * held.GetOrigin()[:count], steps / spacing
+    origin[:count], axes[:count, :count] = scales * itk_image.GetOrigin()[:count], steps / spacing
     if np.abs(axes.T @ axes - np.eye(3)).max() > np.radians(1):
         raise InputError(f"The axes of {path} are sheared, as by a tilted gantry. Resample it onto a plain grid.")
-    spacing = scales * held.GetSpacing()[:count] if np.ptp(scales) == 0 else spacing
+    spacing = scales * itk_image.GetSpacing()[:count] if np.ptp(scales) == 0 else spacing
     return replace(image, spacing_mm=tuple(spacing[::-1].tolist()), world=World(origin, axes[:, ::-1]))
 
 
@@ -95,7 +103,7 @@ def _with_segments(path: Path, image: Image, components: int, notes: dict[str, s
     data = image.data
     if segments := _slicer_segments(notes):
         layers = list(np.moveaxis(data, -1, 0)) if components > 1 else list(data) if data.ndim == 4 else [data]
-        if max(each.layer for each in segments) >= len(layers):
+        if max(segment.layer for segment in segments) >= len(layers):
             raise InputError(f"{path} lacks a layer that its header names. Save the segmentation again.")
         return from_layers(replace(image, is_cropped=True), layers, segments)
     if components > 1 and data.ndim > 4:
@@ -108,7 +116,10 @@ def _with_segments(path: Path, image: Image, components: int, notes: dict[str, s
 
 
 def _slicer_segments(notes: dict[str, str]) -> list[Segment]:
-    """Numbered by their label values; or in their order, where layers use the same ones, as before Slicer 4.11."""
+    """Return the segments in a 3D Slicer header, numbered by their label values.
+
+    If label values are missing or repeat across layers, as before Slicer 4.11, the segments are numbered in order.
+    """
     count = sum(bool(re.fullmatch(r"Segment\d+_Name", key)) for key in notes)
     try:
         values = [int(notes[key]) if (key := f"Segment{k}_LabelValue") in notes else None for k in range(count)]
@@ -122,17 +133,17 @@ def _slicer_segments(notes: dict[str, str]) -> list[Segment]:
 def _stated_bytes(reader: Any) -> int:
     import SimpleITK as sitk
 
-    each = sitk.Image([1, 1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-    return math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * each
+    component_bytes = sitk.Image([1, 1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+    return math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * component_bytes
 
 
 def _data_file(path: Path, header: bytes) -> Path:
-    """The one file that a header names; or else the header's own, as also for a list of files."""
-    name = named[1].decode(errors="replace") if (named := re.search(DATA_FILE, header)) else "LOCAL"
+    """Return the data file that a header names, or ``path`` itself if the data is inline or in a list of files."""
+    name = match[1].decode(errors="replace") if (match := re.search(DATA_FILE, header)) else "LOCAL"
     if name.upper().startswith(("LOCAL", "LIST")) or "%" in name:
         return path
     if (
-        data := next((each for each in (path.parent / name, path.parent / f"{name}.gz") if each.is_file()), None)
+        data := next((file for file in (path.parent / name, path.parent / f"{name}.gz") if file.is_file()), None)
     ) is None:
         raise InputError(
             f"{path} names the data file '{name}', which is missing. Put it, or its .gz, beside the header."
@@ -141,12 +152,12 @@ def _data_file(path: Path, header: bytes) -> Path:
 
 
 def _is_packed_unsaid(header: bytes, data: Path) -> bool:
-    """VICTRE compresses its data files, and leaves their headers saying that they are plain."""
+    """Return whether the data is gzipped although the header does not say so, which is how VICTRE writes it."""
     return data.suffix.lower() == ".gz" and not re.search(_IS_PACKED, header) and not header.startswith(b"NRRD")
 
 
 def _tidied(header: bytes, data: Path, target: Path) -> Path:
-    """A copy of a detached header that its reader takes, however an editor saved it."""
+    """Write a copy of a detached header that SimpleITK accepts, however an editor saved it, and return its path."""
     lines = [line for line in header.splitlines() if not re.match(DATA_FILE, line)]
     if _is_packed_unsaid(header, data):
         lines = [*(line for line in lines if b"CompressedData" not in line), b"CompressedData = True"]
@@ -155,27 +166,27 @@ def _tidied(header: bytes, data: Path, target: Path) -> Path:
     return target
 
 
-def _check_data(path: Path, header: bytes, data: Path, wanted: int, sizes: tuple[int, ...]) -> None:
-    """MetaImage's own reader takes a data file that is too long without a word, and scrambles the volume."""
+def _check_data(path: Path, header: bytes, data: Path, expected: int, sizes: tuple[int, ...]) -> None:
+    """Check the data's size in bytes. The MetaImage reader silently scrambles a volume whose data file is too long."""
     data = path.with_suffix(".img") if path.suffix == ".hdr" and path.with_suffix(".img").is_file() else data
-    check_claim(path, wanted, data.stat().st_size)
+    check_claim(path, expected, data.stat().st_size)
     if re.search(_IS_PACKED, header):
-        check_stream(data, len(header) if data == path else 0, wanted)
+        check_stream(data, len(header) if data == path else 0, expected)
     elif data != path and not re.search(rb"(?m)^NRRD|^\s*HeaderSize\s*=\s*-?[1-9]", header):
-        held = _expanded_bytes(data, wanted) if _is_packed_unsaid(header, data) else data.stat().st_size
-        if held < wanted or (held > wanted and header):
+        actual = _expanded_bytes(data, expected) if _is_packed_unsaid(header, data) else data.stat().st_size
+        if actual < expected or (actual > expected and header):
             raise InputError(
-                f"{data} holds {'more' if held > wanted else f'{held:,}'} bytes, but {path.name} describes {wanted:,} "
-                f"({' x '.join(map(str, sizes))} voxels). Check DimSize, ElementType and the file."
+                f"{data} holds {'more' if actual > expected else f'{actual:,}'} bytes, but {path.name} describes "
+                f"{expected:,} ({' x '.join(map(str, sizes))} voxels). Check DimSize, ElementType and the file."
             )
 
 
-def _expanded_bytes(path: Path, most: int) -> int:
-    """Stops soon after ``most``."""
+def _expanded_bytes(path: Path, limit: int) -> int:
+    """Return the decompressed size of a gzip file in bytes. Counting stops soon after ``limit``."""
     total = 0
     try:
         with gzip.open(path) as stream:
-            while total <= most and (block := stream.read(2**24)):
+            while total <= limit and (block := stream.read(2**24)):
                 total += len(block)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None

@@ -1,7 +1,7 @@
-"""Writing again into a folder that people also keep files in.
+"""Rewriting outputs in a folder where users also keep their own files.
 
 A ledger in the folder lists the files that DeepVCT wrote there, each with its digest. Only a listed file that is
-unchanged is ever replaced or removed. Any other stays, under another name if its own is needed.
+unchanged is ever replaced or removed. Any other file is kept, and is renamed if its name is needed.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ LEDGER = ".written.json"
 
 
 def written_files(folder: Path) -> dict[str, str]:
-    """The digest of each file that was written, by its path within the folder. A damaged ledger lists none."""
+    """Return the SHA-256 digest of each file in the ledger, by relative path. A damaged ledger counts as empty."""
     try:
         entries = dict(read_json(folder / LEDGER))
     except (OSError, InputError, TypeError, ValueError):
@@ -29,18 +29,18 @@ def written_files(folder: Path) -> dict[str, str]:
 
 @contextlib.contextmanager
 def publishing(folder: Path, last: str = "") -> Iterator[Path]:
-    """Give an empty folder to write in. When the block ends well, what it holds is moved into ``folder``.
+    """Yield an empty staging folder, and move its contents into ``folder`` if the block succeeds.
 
     Each of its top-level files and folders replaces what was written under that name before. The file ``last`` is
-    removed first and arrives last, so that it stands only beside a whole set.
+    removed first and moved in last, so that it exists only beside a complete set.
     """
     staging = folder / f"{PARTIAL}{uuid.uuid4().hex[:8]}"
     staging.mkdir(parents=True)
     try:
         yield staging
         new = {name: _digest(staging / name) for name in files_under(staging)}
-        old, tops = written_files(folder), {path.name for path in staging.iterdir()}
-        outdated = [name for name in old if PurePosixPath(name).parts[0] in tops]
+        old, top_level = written_files(folder), {path.name for path in staging.iterdir()}
+        outdated = [name for name in old if PurePosixPath(name).parts[0] in top_level]
         for name in sorted(outdated, key=lambda name: name != last):
             if name not in new or name == last:
                 _remove_if_unchanged(folder, name, old[name])
@@ -56,7 +56,7 @@ def publishing(folder: Path, last: str = "") -> Iterator[Path]:
 
 
 def move_files(folder: Path, names: Iterable[str], target: Path) -> None:
-    """Move those of the files that exist to the same places under ``target``, and strike them from the ledger."""
+    """Move the named files, if they exist, to the same paths under ``target``, and remove them from the ledger."""
     names = list(names)
     for name in names:
         if os.path.lexists(folder / name):
@@ -64,11 +64,11 @@ def move_files(folder: Path, names: Iterable[str], target: Path) -> None:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).replace(target / name)
             _remove_empty_parents(folder, name)
-    write_json(folder / LEDGER, {name: held for name, held in written_files(folder).items() if name not in names})
+    write_json(folder / LEDGER, {name: digest for name, digest in written_files(folder).items() if name not in names})
 
 
 def make_way(folder: Path, name: str) -> None:
-    """Rename whatever stands at a path, or is a file where the path needs a folder: a.csv becomes a.kept-1.csv."""
+    """Free a path by renaming whatever is there, and any file in place of a parent: a.csv becomes a.kept-1.csv."""
     parents = [folder / parent for parent in PurePosixPath(name).parents]
     for path in (folder / name, *(parent for parent in parents if not parent.is_dir())):
         if os.path.lexists(path):
@@ -76,12 +76,13 @@ def make_way(folder: Path, name: str) -> None:
 
 
 def free_name(path: Path, word: str = "") -> Path:
-    """A numbered name beside a path, at which nothing stands."""
+    """Return the first unused numbered path beside ``path``, such as a.kept-1.csv for a.csv and the word "kept-"."""
     names = (path.with_name(f"{path.stem}.{word}{number}{path.suffix}") for number in count(1))
     return next(name for name in names if not os.path.lexists(name))
 
 
 def files_under(folder: Path) -> list[str]:
+    """Return the sorted relative POSIX paths of all files in a folder and its subfolders."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
 
 

@@ -1,4 +1,4 @@
-"""The one way to read a mask: which of a file's labels, segments or layers is meant."""
+"""The mask reader that every command shares. It decides which of a file's labels, segments or layers is meant."""
 
 import functools
 import re
@@ -14,63 +14,67 @@ from deepvct.engine.formats.names import folded
 from deepvct.engine.formats.volumes import Image, Segment
 
 Label = int | str | Sequence[int | str] | None
-"""A label's number or a segment's name; or several, which are joined."""
+"""A label number or a segment name, or a sequence of them whose masks are merged."""
 
 MOST_LABELS = 32
-"""A file of more whole values than this holds no labels, unless one of them is asked for."""
+"""A file with more distinct integer values than this is not treated as a label map, unless a label is requested."""
 _ROUNDING = 0.01
 _UNNAMED = re.compile(r"(segment(ation)?|label|mask|roi|#[0-9a-f]{6})?[\W_]*\d*", re.IGNORECASE)
 _PLAIN_VALUES = (1, 255, 65535)
 
 
 def labels_named(label: Label) -> tuple[int | str, ...]:
-    """Numbers as numbers, however they were typed: 2, "2", 2.0 or "1,2"."""
-    chosen: list[int | str] = []
-    for each in label if isinstance(label, list | tuple) else () if label is None else (label,):
-        text = str(each).strip().removesuffix(".0")
+    """Return labels as a tuple of names and integers, however the numbers were typed: 2, "2", 2.0 or "1,2"."""
+    labels: list[int | str] = []
+    for entry in label if isinstance(label, list | tuple) else () if label is None else (label,):
+        text = str(entry).strip().removesuffix(".0")
         is_numeric = re.fullmatch(r"-?\d+([\s,;]+-?\d+)*", text)
-        chosen += map(int, re.findall(r"-?\d+", text)) if is_numeric else [text]
-    return tuple(chosen)
+        labels += map(int, re.findall(r"-?\d+", text)) if is_numeric else [text]
+    return tuple(labels)
 
 
 class MaskFile:
-    """What a file marks."""
+    """A mask, label map or probability map read from one file, and the segments that it marks."""
 
     def __init__(self, path: str | Path) -> None:
         self.image = _cleaned(read_image(path))
 
     @functools.cached_property
     def values(self) -> np.ndarray:
-        """Those other than 0, in order. Of a probability, only the least and the greatest."""
+        """The sorted distinct values other than 0. For a probability map, only the lowest and the highest."""
         data = self.image.data
         marked = data[data != 0]
-        ends = np.unique([marked.min(), marked.max()]) if len(marked) else marked
-        return ends if len(ends) < 2 or (ends % 1).any() else np.unique(marked)
+        extremes = np.unique([marked.min(), marked.max()]) if len(marked) else marked
+        return extremes if len(extremes) < 2 or (extremes % 1).any() else np.unique(marked)
 
     @functools.cached_property
     def segments(self) -> tuple[Segment, ...]:
-        """Those that it declares, or else its whole values."""
+        """The segments that the file declares, or else one for each non-zero value if the values are integers."""
         if self.image.segments or (self.values % 1).any() or not np.isfinite(self.values).all():
             return self.image.segments
         return tuple(Segment(int(value), "", 0, int(value)) for value in self.values.tolist())
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is one mask or probability, whose value says nothing of what it marks."""
+        """Whether the file is a single mask or probability map, whose value does not identify what it marks."""
         if self.image.segments:
             return len(self.image.segments) == 1
         return not self.segments or (len(self.values) == 1 and self.values[0] in _PLAIN_VALUES)
 
     def find(self, label: Label) -> list[Segment]:
+        """Return the segments whose number or name matches ``label``."""
         wanted = labels_named(label)
-        names = {folded(each) for each in wanted if isinstance(each, str)}
+        names = {folded(name) for name in wanted if isinstance(name, str)}
         has_zero = 0 in wanted and not self.image.segments
         segments = (*self.segments, Segment(0, value=0)) if has_zero else self.segments
-        return [each for each in segments if each.number in wanted or folded(each.name) in names]
+        return [segment for segment in segments if segment.number in wanted or folded(segment.name) in names]
 
     def chosen(self, label: Label) -> Image:
-        """1 in the labels that are asked for, or their probability. It is empty if the file has none of them."""
-        parts = [self.image.segment(each) for each in self.find(label)]
+        """Return the merged mask or probability map of the requested labels.
+
+        It is all 0 if the file has none of them.
+        """
+        parts = [self.image.segment(segment) for segment in self.find(label)]
         is_unlabelled = not self.image.segments and self.is_plain and len(self.values) and self.values[0] != 1
         if not parts and is_unlabelled:
             raise InputError(
@@ -81,13 +85,14 @@ class MaskFile:
         return replace(self.image, data=total, segments=(), layers=())
 
     def whole(self, has_scores: bool = False, remedy: str = "Choose with --label, or the setting label") -> Image:
-        """The one thing that it marks, as 0 and 1. Soft edges and probabilities keep their values, from 0 to 1.
+        """Return the one structure that the file marks, as 0 and 1. Soft edges and probabilities stay between 0 and 1.
 
-        With ``has_scores`` other values, which are no few labels, are passed on as they are.
+        With ``has_scores``, values outside that range are returned unchanged unless they form a label map. A file with
+        several labels raises an `InputError` that suggests ``remedy``.
         """
         image, values = self.image, self.values
         if image.segments:
-            marked = [each for each in image.segments if image.segment(each).any()] or image.segments[:1]
+            marked = [segment for segment in image.segments if image.segment(segment).any()] or image.segments[:1]
             if len(marked) == 1:
                 return self.chosen(marked[0].number)
         elif not len(values) or (len(values) == 1 and values[0] > 1 - _ROUNDING):
@@ -111,16 +116,19 @@ class MaskFile:
 
     @property
     def listed(self) -> str:
-        names = [f"{each.number} ({each.name})" if each.name else str(each.number) for each in self.segments]
+        """The file's labels as a phrase for messages, such as "the labels 1 (fat), 2 (gland)"."""
+        names = [
+            f"{segment.number} ({segment.name})" if segment.name else str(segment.number) for segment in self.segments
+        ]
         more = " and more" if len(names) > 12 else ""
         return f"the label{'s' if len(names) > 1 else ''} {', '.join(names[:12])}{more}" if names else "no labels"
 
 
 class MaskSet:
-    """The files of one source, such as a model's folder, which are all read alike.
+    """The mask files of one source, such as a model's output folder, which are all interpreted in the same way.
 
-    A file that lacks the label is empty where others show that the source writes labels. Only where every file is a
-    plain mask is each taken as the label's.
+    A file that lacks the label is empty if other files show that the source writes labels. Only if every file is a
+    plain mask is each taken to mark the requested label.
     """
 
     def __init__(self, paths: Iterable[Path], label: Label) -> None:
@@ -129,33 +137,41 @@ class MaskSet:
         self._holds: dict[int | str, bool] = {}
 
     def has(self, label: int | str) -> bool:
+        """Return whether any of the files has this label."""
         if label not in self._holds:
             self._holds[label] = any(self.open(path).find(label) for path in self.paths)
         return self._holds[label]
 
     @functools.cached_property
     def is_plain(self) -> bool:
+        """Whether every file is a single mask or probability map."""
         return all(self.open(path).is_plain for path in self.paths)
 
     @property
     def has_names(self) -> bool:
-        """Whether it has several labels, or one with a name of its own, so that no other name can stand for it."""
-        segments = (each for path in self.paths for each in self.open(path).segments)
-        return not self.is_plain or not all(_UNNAMED.fullmatch(each.name) for each in segments)
+        """Whether the source has several labels, or one with a meaningful name, so that no other name can match it."""
+        segments = (segment for path in self.paths for segment in self.open(path).segments)
+        return not self.is_plain or not all(_UNNAMED.fullmatch(segment.name) for segment in segments)
 
     def read(self, path: Path) -> Image:
+        """Return one file's mask or probability map for the set's label, or all that it marks if no label applies."""
         file = self.open(path)
         is_whole = not self.label or (file.is_plain and not file.find(self.label) and self.is_plain)
         return file.whole() if is_whole else file.chosen(self.label)
 
     def refusal(self, label: int | str) -> InputError:
+        """Return the error for a label that the source lacks, which lists the labels of its first file."""
         first, where = self.open(self.paths[0]), self.paths[0] if len(self.paths) == 1 else self.paths[0].parent
         holder = "It" if len(self.paths) == 1 else self.paths[0].name
         return InputError(f"{where} has no such label as '{label}'. {holder} holds {first.listed}. Choose another.")
 
 
 def require_labels(*sources: MaskSet) -> None:
-    """Each label must be in some file. A name means nothing to a source with other labels or names."""
+    """Raise `InputError` unless each label of the first source is in some file of some source.
+
+    A label given by name must also be in every source that has other labels or names, since it means nothing there
+    otherwise.
+    """
     for label in sources[0].label:
         holders = [source for source in sources if source.has(label)]
         for source in sources:
@@ -164,7 +180,10 @@ def require_labels(*sources: MaskSet) -> None:
 
 
 def read_mask(path: str | Path, label: Label = None, may_lack: bool = False) -> Image:
-    """A file's mask as 0 and 1, or one label's. With ``may_lack``, as in a cohort, a file without it is empty."""
+    """Return a file's mask, or that of ``label``, as an `Image` of 0 and 1.
+
+    With ``may_lack``, as in a cohort, a file without the label gives an empty mask.
+    """
     masks = MaskSet([Path(path)], label)
     if masks.label and not may_lack:
         require_labels(masks)
@@ -172,47 +191,51 @@ def read_mask(path: str | Path, label: Label = None, may_lack: bool = False) -> 
 
 
 def read_outline(path: str | Path) -> Image:
-    """A mask for which no label can be given."""
+    """Return a mask as an `Image` of 0 and 1, for inputs where the user cannot choose a label."""
     return as_binary(MaskFile(path).whole(remedy="Save the outline in a file of its own"))
 
 
 def check_numbers(first: MaskFile, second: MaskFile, label: Label) -> None:
-    """Refuse a number that two segmentations give to different segments, as their names show."""
-    numbers = {folded(each.name): each.number for each in second.segments if not _UNNAMED.fullmatch(each.name)}
-    for each in first.find([number for number in labels_named(label) if isinstance(number, int)]):
-        if (other := numbers.get(folded(each.name), each.number)) != each.number:
+    """Raise `InputError` if a requested label number belongs to a segment that the second file numbers differently."""
+    numbers = {
+        folded(segment.name): segment.number for segment in second.segments if not _UNNAMED.fullmatch(segment.name)
+    }
+    for segment in first.find([number for number in labels_named(label) if isinstance(number, int)]):
+        if (other := numbers.get(folded(segment.name), segment.number)) != segment.number:
             raise InputError(
-                f"'{each.name}' is label {each.number} in {first.image.source}, but {other} in {second.image.source}. "
-                "Give the label by its name."
+                f"'{segment.name}' is label {segment.number} in {first.image.source}, but {other} in "
+                f"{second.image.source}. Give the label by its name."
             )
 
 
 def as_binary(mask: Image) -> Image:
-    """Soft edges are cut at a half. Probabilities are refused, for they are no truth."""
-    top = mask.data.max()
-    if mask.data.dtype.kind == "f" and top != 0 and not (top >= 0.5 and is_mostly_solid(mask.data)):
+    """Return a mask as 0 and 1, thresholding soft edges at 0.5. A probability map is rejected as ground truth."""
+    maximum = mask.data.max()
+    if mask.data.dtype.kind == "f" and maximum != 0 and not (maximum >= 0.5 and is_mostly_solid(mask.data)):
         raise InputError(f"{mask.source} is no mask: it holds probabilities. Save it as 0 and 1.")
     return replace(mask, data=(mask.data >= 0.5).view(np.uint8))
 
 
 def is_mask(data: np.ndarray) -> bool:
-    """Whether an array holds 0 and at most one other value, which is no probability."""
-    top = data.max()
-    return bool((top == 0 or top > 1 - _ROUNDING) and ((data == 0) | (data == top)).all())
+    """Return whether an array holds only 0 and at most one other value, which is about 1 or more."""
+    maximum = data.max()
+    return bool((maximum == 0 or maximum > 1 - _ROUNDING) and ((data == 0) | (data == maximum)).all())
 
 
 def is_mostly_solid(data: np.ndarray) -> bool:
-    """Whether much of what is marked has the greatest value, as in a mask that was smoothed or resampled."""
-    top = float(data.max())
-    solid, half, faint = (np.count_nonzero(data >= share * top) for share in (1 - 2 * _ROUNDING, 0.5, 0.1))
+    """Return whether much of the marked region is at the maximum, as in a mask that was smoothed or resampled."""
+    maximum = float(data.max())
+    solid, half, faint = (np.count_nonzero(data >= fraction * maximum) for fraction in (1 - 2 * _ROUNDING, 0.5, 0.1))
     return bool(4 * solid >= half and faint <= 3 * half)
 
 
 def _is_antialiased(data: np.ndarray) -> bool:
-    """Whether the greys under 255 are only those of an edge: none fills three pixels by three, as a label would."""
+    """Return whether the greys below 255 occur only at edges: none fills 3 x 3 pixels, as a label would."""
     from scipy import ndimage
 
-    lowest, highest = (each(data, 3, axes=(-2, -1)) for each in (ndimage.minimum_filter, ndimage.maximum_filter))
+    lowest, highest = (
+        rank_filter(data, 3, axes=(-2, -1)) for rank_filter in (ndimage.minimum_filter, ndimage.maximum_filter)
+    )
     is_grey = (data > 0) & (data < 255)
     return (
         not (is_grey & (lowest == highest)).any()
@@ -222,12 +245,12 @@ def _is_antialiased(data: np.ndarray) -> bool:
 
 
 def _cleaned(image: Image) -> Image:
-    """Without what saving does to a mask: an inverted display, NaN for the background, rounding, and JPEG's ringing."""
+    """Undo what saving can do to a mask: an inverted display, NaN for the background, rounding and JPEG ringing."""
     data = image.data
     if image.layers:
         return image
     if image.white is not None:
-        # Writers differ on whether such a header is meant for a mask. Its border is background.
+        # Writers differ on whether inversion applies to a mask, so take the version with more background on its border.
         stored = (image.white - data.astype(np.float32)).astype(data.dtype)
         data = stored if _border_zeros(stored) >= _border_zeros(data) else data
     if data.dtype.kind == "f":
@@ -238,24 +261,24 @@ def _cleaned(image: Image) -> Image:
 
 
 def _as_labels(data: np.ndarray) -> np.ndarray:
-    """Floats as the whole numbers that they stand for, if each stands for its own. NaN is then 0."""
+    """Round floats to labels if each distinct value is close to a different integer. NaN then becomes 0."""
 
     def labels_in(values: np.ndarray) -> np.ndarray | None:
         marked = np.unique(values[np.abs(values) > 0])
-        whole = np.rint(marked)
-        is_whole = np.isfinite(marked).all() and (np.abs(marked - whole) <= _ROUNDING * np.abs(whole)).all()
-        return whole if is_whole and len(np.unique(whole)) == len(marked) else None
+        rounded = np.rint(marked)
+        is_whole = np.isfinite(marked).all() and (np.abs(marked - rounded) <= _ROUNDING * np.abs(rounded)).all()
+        return rounded if is_whole and len(np.unique(rounded)) == len(marked) else None
 
-    # A sample shows most probabilities for what they are.
+    # Testing a subsample first rules out most probability maps cheaply.
     if (
         labels_in(data.ravel()[:: 1 + data.size // 10**5]) is None
         or (labels := labels_in(data)) is None
         or not len(labels)
     ):
         return data
-    whole = np.rint(data)
-    whole[np.isnan(whole)] = 0
-    return whole.astype(np.uint8) if 0 < labels[0] <= labels[-1] <= 255 else whole
+    rounded = np.rint(data)
+    rounded[np.isnan(rounded)] = 0
+    return rounded.astype(np.uint8) if 0 < labels[0] <= labels[-1] <= 255 else rounded
 
 
 def _border_zeros(data: np.ndarray) -> int:

@@ -1,4 +1,4 @@
-"""Names of columns, cases and patients, which people write in many ways."""
+"""Normalising and matching the names of columns, cases and patients, which users write in many ways."""
 
 import re
 import unicodedata
@@ -14,17 +14,17 @@ _LOOK_ALIKES = str.maketrans("\u2018’\u2010\u2011–−", "''----", "\u200b\u2
 
 
 def folded(text: str) -> str:
-    """What is equal for two texts that differ only in letter case, spaces, or how their accents are stored."""
+    """Return text in a form that ignores letter case, extra whitespace and how accents are encoded."""
     return " ".join(unicodedata.normalize("NFKC", text).translate(_LOOK_ALIKES).casefold().split())
 
 
 def plain_name(text: str) -> str:
-    """A folded name, with underscores for its spaces and punctuation."""
+    """Return the `folded` text with underscores in place of spaces and punctuation."""
     return re.sub(r"[\W_]+", "_", folded(text)).strip("_")
 
 
 def stem_of(name: str) -> str:
-    """A file's name without the ending of an image."""
+    """Return a file name without its image extension, or unchanged if it has none."""
     return next((name[: -len(end)] for end in _ENDINGS if name.lower().endswith(end)), name)
 
 
@@ -33,7 +33,7 @@ def _file_stem(text: str) -> str:
 
 
 def _as_spreadsheets_keep_it(text: str) -> str:
-    """They drop a number's leading zeros, and some programs add a decimal."""
+    """Return the folded stem without a number's leading zeros, which spreadsheets drop, or the ".0" that some add."""
     return re.sub(r"^0*(\d+?)(\.0)?$", r"\1", folded(_file_stem(text)))
 
 
@@ -46,10 +46,10 @@ _READINGS: tuple[Callable[[str], str], ...] = (
 
 
 def match_cases(written: Iterable[str], cases: Iterable[str]) -> dict[str, str]:
-    """The case that each text names, if any: by its name, its file's name or its path.
+    """Return the case that each text in ``written`` refers to, by case name, file name or path, if there is one.
 
-    A looser reading is tried only for a case that no stricter one found, and only where it fits one case. So 007 and 7
-    stay two cases where both exist.
+    Looser matches are tried after stricter ones, and count only if they fit exactly one case. The loosest, which
+    ignores leading zeros, applies only to cases that are still unmatched. So 007 and 7 stay two cases if both exist.
     """
     texts, unmatched, matches = dict.fromkeys(written), dict.fromkeys(cases), dict[str, str]()
     for reading in _READINGS:
@@ -57,8 +57,8 @@ def match_cases(written: Iterable[str], cases: Iterable[str]) -> dict[str, str]:
         for case in unmatched:
             by_key.setdefault(reading(case), []).append(case)
         for text in texts:
-            if text not in matches and len(fits := by_key.get(reading(text), [])) == 1:
-                matches[text] = fits[0]
+            if text not in matches and len(candidates := by_key.get(reading(text), [])) == 1:
+                matches[text] = candidates[0]
         if reading is _READINGS[-2]:
             unmatched = dict.fromkeys(unmatched.keys() - matches.values())
     return matches

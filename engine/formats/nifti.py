@@ -1,4 +1,4 @@
-"""NIfTI files, through nibabel, which keeps NaN and can read a sheared header."""
+"""A reader for NIfTI files. It uses nibabel, which preserves NaN and can read a sheared header."""
 
 import gzip
 import logging
@@ -24,7 +24,8 @@ _MOST_SHEAR_DEG = 1.0
 
 
 def read_nifti(path: Path) -> Image:
-    logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)  # It prints each field that it mends.
+    """Read a NIfTI-1 or NIfTI-2 file, plain or gzipped, as an `Image` with its axes in (z, y, x) order."""
+    logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)  # nibabel logs each field that it repairs.
     try:
         with path.open("rb") as file:
             stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
@@ -33,7 +34,7 @@ def read_nifti(path: Path) -> Image:
         raise
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None
-    except Exception as error:  # Its reader fails in many ways on a damaged file.
+    except Exception as error:  # nibabel raises many kinds of error on a damaged file.
         raise InputError(f"{path} cannot be read as NIfTI: {error!s:.120}. Check that it is whole.") from None
     spacing, world, remarks = _place(path, header)
     metadata = read_note(header["descrip"].item().decode("ascii", "replace"))
@@ -45,41 +46,41 @@ def read_nifti(path: Path) -> Image:
 
 
 def _read(path: Path, stream: BinaryIO) -> tuple[Any, np.ndarray]:
-    """The header, and the values with x as their last axis. No more is inflated than the header describes."""
+    """Return the header and the values, with x as their last axis. Decompression stops at the header's stated size."""
     from nibabel import nifti1, nifti2
 
     start = stream.read(_LONGEST_HEADER)
-    kind: Any = nifti2.Nifti2Header if nifti2.Nifti2Header.may_contain_header(start) else nifti1.Nifti1Header
-    header = kind(start[: kind.sizeof_hdr])
-    sizes, stored = header.get_data_shape()[::-1], header.get_data_dtype()
+    header_class: Any = nifti2.Nifti2Header if nifti2.Nifti2Header.may_contain_header(start) else nifti1.Nifti1Header
+    header = header_class(start[: header_class.sizeof_hdr])
+    sizes, dtype = header.get_data_shape()[::-1], header.get_data_dtype()
     shape = (*(size for size in sizes[:-3] if size != 1), *sizes[-3:])
     check_shape(path, shape)
-    if stored.kind not in "biufV":
-        raise InputError(f"{path} holds {stored}, and not real numbers. Save it as integers or floats.")
-    offset = max(header.get_data_offset(), kind.single_vox_offset)
-    check_claim(path, wanted := offset + math.prod(shape) * stored.itemsize, path.stat().st_size)
+    if dtype.kind not in "biufV":
+        raise InputError(f"{path} holds {dtype}, and not real numbers. Save it as integers or floats.")
+    offset = max(header.get_data_offset(), header_class.single_vox_offset)
+    check_claim(path, expected := offset + math.prod(shape) * dtype.itemsize, path.stat().st_size)
     stream.seek(offset)
-    data = np.empty(shape, stored)
-    if (held := offset + _fill(stream, data)) < wanted:
-        raise InputError(f"{path} holds {held:,} bytes, but its header describes {wanted:,}. Copy it again.")
+    data = np.empty(shape, dtype)
+    if (actual := offset + _fill(stream, data)) < expected:
+        raise InputError(f"{path} holds {actual:,} bytes, but its header describes {expected:,}. Copy it again.")
     if len(stream.read(_SLACK_BYTES)) == _SLACK_BYTES:
-        raise InputError(f"{path} expands past the {wanted:,} bytes that it may hold. Save it again.")
+        raise InputError(f"{path} expands past the {expected:,} bytes that it may hold. Save it again.")
     slope, intercept = header.get_slope_inter()
-    if slope is None or (slope, intercept) == (1, 0) or stored.names:
-        return header, data.astype(stored.newbyteorder("="), copy=False)
+    if slope is None or (slope, intercept) == (1, 0) or dtype.names:
+        return header, data.astype(dtype.newbyteorder("="), copy=False)
     return header, (data * slope + intercept).astype(np.float32)
 
 
 def _fill(stream: Any, data: np.ndarray) -> int:
-    """Read into an array by blocks, so that its bytes are never held twice. Returns how many there were."""
+    """Read into an array in blocks, so that its bytes are never in memory twice. Return the number of bytes read."""
     target, count = data.reshape(-1).view(np.uint8), 0
-    while count < len(target) and (more := stream.readinto(target[count : count + 2**24])):
-        count += more
+    while count < len(target) and (block_bytes := stream.readinto(target[count : count + 2**24])):
+        count += block_bytes
     return count
 
 
 def _place(path: Path, header: Any) -> tuple[tuple[float | None, ...], World | None, tuple[str, ...]]:
-    """The spacing in the array's order, the world and any remark. Of its two transforms, that which ITK takes."""
+    """Return the spacing in mm in array order, the world and any remarks. The sform or qform is chosen as ITK does."""
     unit = unit_mm(_UNITS.get(int(header["xyzt_units"]) % 8, "mm")) or 1
     stated = np.abs(header["pixdim"][1:4]).astype(float)
     has_sform = header["sform_code"] > 0 and abs(np.linalg.det(header.get_sform()[:3, :3])) > 0
@@ -100,6 +101,7 @@ def _place(path: Path, header: Any) -> tuple[tuple[float | None, ...], World | N
     if shear > 1e-4:
         left, _, right = np.linalg.svd(axes)
         axes = left @ right
-        remarks += [f"Its axes are sheared by {shear:.2g}°, and were taken as square."] * bool(shear > 0.01)
+        if shear > 0.01:
+            remarks.append(f"Its axes are sheared by {shear:.2g}°, and were taken as square.")
     spacing = np.where(np.isclose(spacing, unit * stated, rtol=1e-5), unit * stated, spacing)
     return tuple(spacing[::-1].tolist()), World(affine[:, 3] + 0.0, axes[:, ::-1] + 0.0), tuple(remarks)

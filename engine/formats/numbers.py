@@ -1,4 +1,4 @@
-"""How the numbers in a table's column are written. That is decided for the whole column, never for one cell."""
+"""Parsing numbers in tables. The decimal mark is decided for a whole column, never for a single cell."""
 
 import re
 import unicodedata
@@ -21,7 +21,7 @@ _GROUPED = {
     mark: re.compile(rf"(?m)^[-+]?[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+(?:[{mark}]\d*)?%?$")
     for mark, other in _OTHER_MARK.items()
 }
-"""By the decimal mark, which is the one that does not group the thousands."""
+"""Patterns for numbers with thousands separators, keyed by the decimal mark, which is the other character."""
 _HUNDREDS, _PERCENT = _cell(r"[1-9]\d\d"), re.compile(r"(?m)^[-+]?[\d.,]+%$")
 _NOT_ZERO_OR_PERCENT = _cell(r"[0.,]*[1-9][\d.,]*(?![\d.,]*%)")
 
@@ -29,14 +29,14 @@ _NOT_ZERO_OR_PERCENT = _cell(r"[0.,]*[1-9][\d.,]*(?![\d.,]*%)")
 @dataclass(frozen=True)
 class NumberFormat:
     decimal_mark: str | None
-    """None where no cell needs it decided, as in a column of 0.5 and 0,75."""
+    """This is None if no cell depends on the choice, as in a column of 0.5 and 0,75."""
     is_percent: bool
-    """Whether the heading says so."""
+    """Whether the heading marks the column as percentages."""
     doubt: tuple[str, str] | None = None
-    """A cell that makes the column ambiguous, and why."""
+    """A cell that makes the column ambiguous, and the reason."""
 
     def parse(self, cell: str) -> float:
-        """A percentage gives its hundredth. Raises ValueError for what is no number."""
+        """Return a cell's value, with a percentage divided by 100. Raise ValueError if it is not a number."""
         if self.decimal_mark != "," and not self.is_percent and _PLAIN.fullmatch(cell):
             return float(cell)
         text = unicodedata.normalize("NFKC", cell).translate(_TIDY) if _WIDE.search(cell) else cell.translate(_TIDY)
@@ -51,6 +51,7 @@ class NumberFormat:
 
 
 def is_number(cell: str) -> bool:
+    """Return whether a cell can be parsed as a number with either decimal mark."""
     try:
         NumberFormat(None, False).parse(cell)
     except ValueError:
@@ -61,7 +62,10 @@ def is_number(cell: str) -> bool:
 def number_formats(
     columns: Mapping[str, Sequence[str]], headings: Mapping[str, str], separator: str
 ) -> dict[str, NumberFormat]:
-    """Each column's format. 1,234 is settled by the column's other cells, or else by the other columns."""
+    """Return the format of each column, by name.
+
+    An ambiguous cell such as 1,234 is resolved by the column's other cells, or else by the other columns.
+    """
     texts = {name: "\n".join(cells).translate(_TIDY) for name, cells in columns.items()}
     marks = {name: _decimal_marks(text) for name, text in texts.items()}
     in_table = set().union(*marks.values())
@@ -78,7 +82,7 @@ def number_formats(
 
 
 def same_cell(cell: str, tidied: str) -> bool:
-    """Whether a cell is the one that a `NumberFormat` doubts."""
+    """Return whether a cell, once normalised, is the text ``tidied`` that `NumberFormat.doubt` quotes."""
     return cell.translate(_TIDY) == tidied
 
 
@@ -87,7 +91,7 @@ def _is_ambiguous(text: str) -> bool:
 
 
 def _decimal_marks(text: str) -> set[str]:
-    """The marks that some cell can only be read with."""
+    """Return the decimal marks that at least one cell uses unambiguously."""
     return {
         mark
         for mark in ".,"

@@ -1,4 +1,4 @@
-"""HTML pages that hold their own pictures, and in which users' text stays text."""
+"""Self-contained HTML pages, in which images are embedded and users' text is escaped."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ from deepvct.engine.formats.files import write_text
 
 
 def write_html(path: Path, template: Path, **values: Any) -> None:
-    """Fill a template, which may extend ``base.html.j2`` and show a matplotlib figure as ``figure | png``."""
+    """Render a Jinja template to ``path``. It may extend ``base.html.j2`` and embed a figure as ``figure | png``."""
     loader = FileSystemLoader([template.parent, Path(__file__).parent])
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["png"] = _png
@@ -20,6 +20,7 @@ def write_html(path: Path, template: Path, **values: Any) -> None:
 
 
 def as_png(figure: Any, dpi: int = 130) -> bytes:
+    """Return a matplotlib figure as the bytes of a PNG file."""
     stream = io.BytesIO()
     figure.savefig(stream, format="png", dpi=dpi)
     return stream.getvalue()

@@ -1,4 +1,4 @@
-"""PNG, JPEG, BMP, GIF, JPEG 2000 and Netpbm pictures. None says how large its pixels are."""
+"""A reader for PNG, JPEG, BMP, GIF, JPEG 2000 and Netpbm pictures, none of which gives a physical pixel size."""
 
 import warnings
 from dataclasses import replace
@@ -13,13 +13,14 @@ from deepvct.engine.formats.inflation import check_claim
 from deepvct.engine.formats.volumes import Image, Segment, check_size
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "JPEG2000", "PPM")
-"""Pillow is kept to these, since for some others it starts a program."""
+"""Pillow is restricted to these formats, because it starts an external program for some others."""
 _EXIF_ORIENTATION = 0x0112
 _MOST_LABELS = 64
 _INVERTED_RAMP = np.repeat(np.arange(255, -1, -1), 3).reshape(256, 3)
 
 
 def read_picture(path: Path) -> Image:
+    """Read a picture as a (rows, columns) `Image` with unknown spacing. Animations are rejected."""
     import PIL.Image
 
     try:
@@ -33,7 +34,7 @@ def read_picture(path: Path) -> Image:
         raise
     except PIL.Image.DecompressionBombError as error:
         raise InputError(f"{path} is past the limit for a picture: {error!s:.70}. Save it as TIFF.") from None
-    except Exception as error:  # Its readers fail in many ways on a damaged file.
+    except Exception as error:  # Pillow raises many kinds of error on a damaged file.
         raise InputError(f"{path} cannot be read as a picture: {error!s:.120}. Check that it is whole.") from None
 
 
@@ -65,24 +66,25 @@ def _decoded(path: Path, picture: Any) -> Image:
 
 
 def _from_palette(path: Path, blank: Image, picture: Any) -> Image:
-    indices, shown = np.array(picture), np.array(picture.convert("RGBA"))
+    indices, rgba = np.array(picture), np.array(picture.convert("RGBA"))
     if np.array_equal(np.reshape(picture.getpalette(), (-1, 3)), _INVERTED_RAMP):
         return replace(blank, data=indices)  # ImageJ's inverting table changes the display, and not the values.
-    return from_palette(path, replace(blank, data=indices), shown)
+    return from_palette(path, replace(blank, data=indices), rgba)
 
 
-def from_palette(source: object, image: Image, shown: np.ndarray) -> Image:
-    """Indices into a table of colours are labels. They mean nothing where the table only serves to pack a picture.
+def from_palette(source: object, image: Image, rgba: np.ndarray) -> Image:
+    """Return an image of palette indices as a label map, with each label named after its colour.
 
-    ``shown`` holds each pixel's bytes of red, green, blue and opacity.
+    If the palette only serves to compress a picture, the indices mean nothing and `from_colours` is used instead.
+    ``rgba`` holds each pixel's bytes of red, green, blue and opacity, as (..., 4).
     """
     used, first = np.unique(image.data, return_index=True)
-    table = shown.reshape(-1, 4)[first]
-    is_grey, is_ground = not np.ptp(table[:, :3], axis=1).any(), (table[:, 3] == 0) | ~table[:, :3].any(axis=1)
-    is_ground = is_ground if is_ground.any() else (table == 255).all(axis=1)
-    is_packed = is_ground.any() and not is_ground[used == 0].any()
+    table = rgba.reshape(-1, 4)[first]
+    is_grey, is_background = not np.ptp(table[:, :3], axis=1).any(), (table[:, 3] == 0) | ~table[:, :3].any(axis=1)
+    is_background = is_background if is_background.any() else (table == 255).all(axis=1)
+    is_packed = is_background.any() and not is_background[used == 0].any()
     if is_grey or is_packed or len(used) > _MOST_LABELS:
-        return from_colours(source, replace(image, data=shown))
+        return from_colours(source, replace(image, data=rgba))
     names = (f"#{code:06x}" for code in packed_colours(table[:, :3]).tolist())
     segments = (Segment(index, name, 0, index) for index, name in zip(used.tolist(), names, strict=True) if index)
     return replace(image, segments=tuple(segments))

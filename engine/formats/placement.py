@@ -1,4 +1,4 @@
-"""The one way to lay a mask or a prediction on its image: by world coordinates, unless a header cannot be meant."""
+"""Aligning a mask or a prediction with its image, by world coordinates unless a header is evidently a default."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,12 +12,12 @@ from deepvct.engine.volume import Grid, Volume, resampled, triple
 
 _MOST_DRIFT_VOXELS = 0.25
 _DEFAULT_AXES = (OUR_WORLD.axes, np.diag([-1, -1, 1]) @ OUR_WORLD.axes)
-"""What ITK and nibabel write for an array that was given no place."""
-_LEAST_OVERLAP, _LEAST_HELD = 0.5, 0.9
+"""The axes that ITK and nibabel write for an array that was given no position."""
+_LEAST_OVERLAP, _LEAST_INSIDE = 0.5, 0.9
 
 
 def placed(mask: Image, image: Image) -> Volume:
-    """The mask's own voxels, where they lie in the `Image.frame` of its image."""
+    """Return the mask's voxels, without resampling, on a grid that locates them in its image's `Image.frame`."""
     frame = image.frame()
     if mask.world is None or image.world is None or None in mask.spacing_mm[-2:] or None in image.spacing_mm[-2:]:
         return _by_voxel(mask, image, "the files do not say how they overlay")
@@ -27,8 +27,8 @@ def placed(mask: Image, image: Image) -> Volume:
     stated = replace(
         image, spacing_mm=tuple(map(_first, image.stated_spacing_mm or image.spacing_mm, image.spacing_mm))
     )
-    own = turned(mask.volume(), mask.world, image.world.axes)[0].grid
-    if np.allclose(own.spacing_mm[-image.data.ndim :], image.spacing_mm, rtol=1e-3):  # type: ignore[arg-type]
+    mask_grid = turned(mask.volume(), mask.world, image.world.axes)[0].grid
+    if np.allclose(mask_grid.spacing_mm[-image.data.ndim :], image.spacing_mm, rtol=1e-3):  # type: ignore[arg-type]
         stated = image
     volume, scale = _by_world(mask, stated), np.divide(frame.spacing_mm, stated.frame().spacing_mm)
     grid = Grid(volume.grid.shape, triple(scale * volume.grid.spacing_mm), triple(scale * volume.grid.origin_mm))
@@ -36,22 +36,27 @@ def placed(mask: Image, image: Image) -> Volume:
 
 
 def mask_on(image: Image, mask: Image) -> np.ndarray:
-    """True and false for each voxel of ``image.planes``. A mask that reaches far outside the image is refused."""
+    """Return the mask resampled to booleans with the shape of ``image.planes``.
+
+    A mask that extends far outside the image is rejected.
+    """
     volume, frame = placed(mask, image), image.frame()
     inside = resampled(volume, frame) > 0.5
-    kept = [(frame.low_mm[k] <= (at := volume.grid.centres_mm(k))) & (at <= frame.high_mm[k]) for k in range(3)]
+    kept = [
+        (frame.low_mm[k] <= (centres := volume.grid.centres_mm(k))) & (centres <= frame.high_mm[k]) for k in range(3)
+    ]
     if total := np.count_nonzero(volume.data):
-        held = np.count_nonzero(volume.data[np.ix_(*kept)]) / total
-        if not inside.any() or (held < _LEAST_HELD and len(inside) > 1):
+        fraction_inside = np.count_nonzero(volume.data[np.ix_(*kept)]) / total
+        if not inside.any() or (fraction_inside < _LEAST_INSIDE and len(inside) > 1):
             raise InputError(
-                f"Only {held if inside.any() else 0:.0%} of the mask {mask.source} lies within {image.source}. "
-                "Save it with that image's origin and spacing, or give an image that holds all of it."
+                f"Only {fraction_inside if inside.any() else 0:.0%} of the mask {mask.source} lies within "
+                f"{image.source}. Save it with that image's origin and spacing, or give an image that holds all of it."
             )
     return inside
 
 
-def _first(stated: float | None, given: float | None) -> float | None:
-    return stated or given
+def _first(stated: float | None, fallback: float | None) -> float | None:
+    return stated or fallback
 
 
 def _by_voxel(mask: Image, image: Image, cause: str) -> Volume:
@@ -72,9 +77,9 @@ def _by_voxel(mask: Image, image: Image, cause: str) -> Volume:
 def _by_world(mask: Image, image: Image) -> Volume:
     assert mask.world is not None and image.world is not None
     frame, axes = image.frame(), image.world.axes
-    volume, own = turned(mask.volume(), mask.world, axes)
-    grid = volume.grid.moved(axes.T @ (own.origin - image.world.origin))
-    drift = np.abs(axes.T @ own.axes - np.eye(3)) @ (grid.size_mm - grid.spacing_mm)
+    volume, mask_world = turned(mask.volume(), mask.world, axes)
+    grid = volume.grid.moved(axes.T @ (mask_world.origin - image.world.origin))
+    drift = np.abs(axes.T @ mask_world.axes - np.eye(3)) @ (grid.size_mm - grid.spacing_mm)
     is_parallel = (drift <= _MOST_DRIFT_VOXELS * np.array(frame.spacing_mm)).all()
     volume = _on_planes(Volume(volume.data, grid), mask, image)
     if not (mask.is_cropped or image.is_cropped) and _is_unplaced(volume.grid, is_parallel, mask, image):
@@ -96,7 +101,10 @@ def _by_world(mask: Image, image: Image) -> Volume:
 
 
 def _on_planes(volume: Volume, mask: Image, image: Image) -> Volume:
-    """A lone plane has no thickness of its own, and each frame of a DICOM Segmentation is one plane of its image."""
+    """Return the mask with its plane thickness taken from the image where it has none of its own.
+
+    That applies to a single plane, and to a DICOM Segmentation, each frame of which is one plane of its image.
+    """
     grid, frame = volume.grid, image.frame()
     spacing, data = np.array(grid.spacing_mm), volume.data
     for axis, size in enumerate(grid.shape):
@@ -116,7 +124,7 @@ def _on_planes(volume: Volume, mask: Image, image: Image) -> Volume:
 
 
 def _is_unplaced(grid: Grid, is_parallel: bool, mask: Image, image: Image) -> bool:
-    """Whether either header is a writer's default, and the overlay that follows from it cannot be meant."""
+    """Return whether either header is a writer's default and the resulting alignment is implausible."""
     frame = image.frame()
     overlap = _overlap(grid, frame) if is_parallel else 0
     if overlap > 0.98 and (grid.shape == frame.shape or mask.planes.shape != frame.shape):
@@ -128,17 +136,17 @@ def _is_unplaced(grid: Grid, is_parallel: bool, mask: Image, image: Image) -> bo
         )
         return _is_default(mask) or (_is_default(image) and not is_shifted)
     is_unit = set(mask.spacing_mm) == {1} and set(image.spacing_mm) != {1}
-    is_within = is_parallel and _overlap(grid, frame, min) >= _LEAST_HELD
+    is_within = is_parallel and _overlap(grid, frame, min) >= _LEAST_INSIDE
     is_transposed = sorted(mask.planes.shape) == sorted(frame.shape)
-    return _is_default(mask) and (is_transposed or not is_within or (is_unit and overlap < _LEAST_HELD))
+    return _is_default(mask) and (is_transposed or not is_within or (is_unit and overlap < _LEAST_INSIDE))
 
 
 def _is_default(image: Image) -> bool:
     world = image.world
-    return world is not None and not world.origin.any() and any((world.axes == each).all() for each in _DEFAULT_AXES)
+    return world is not None and not world.origin.any() and any((world.axes == axes).all() for axes in _DEFAULT_AXES)
 
 
-def _overlap(first: Grid, second: Grid, of: Callable[[float, float], float] = max) -> float:
-    """The volume that two boxes share, as a fraction of the larger one's, or ``of`` another."""
-    shared = np.minimum(first.high_mm, second.high_mm) - np.maximum(first.low_mm, second.low_mm)
-    return float(np.maximum(shared, 0).prod() / of(first.size_mm.prod(), second.size_mm.prod()))
+def _overlap(first: Grid, second: Grid, choose: Callable[[float, float], float] = max) -> float:
+    """Return the volume of two grids' intersection as a fraction of the larger one, or of the smaller with ``min``."""
+    intersection_mm = np.minimum(first.high_mm, second.high_mm) - np.maximum(first.low_mm, second.low_mm)
+    return float(np.maximum(intersection_mm, 0).prod() / choose(first.size_mm.prod(), second.size_mm.prod()))

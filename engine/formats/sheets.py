@@ -23,16 +23,17 @@ _END = "\0"
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """One way to cut a file into cells: a workbook's sheet, or a text with one of the separators."""
+    """One way to split a file into cells: a workbook's sheet, or a text file with one of the possible separators."""
 
     name: str
-    """Empty for a text."""
+    """The sheet's title, which is empty for a text file."""
     separator: str
     lines: Iterator[tuple[int, list[str]]]
     """Each row's cells, with the number of the line at which it begins."""
 
 
 def read_sheets(path: Path) -> list[Sheet]:
+    """Return a `Sheet` for each sheet of an .xlsx workbook, or for each possible separator of a text file."""
     content = read_bytes(path, MAX_BYTES)
     if content.startswith(_OLD_EXCEL):
         raise InputError(f"{path} is an Excel 97 workbook, or has a password. Save it as plain .xlsx or as CSV.")
@@ -42,7 +43,8 @@ def read_sheets(path: Path) -> list[Sheet]:
 def _text(path: Path, content: bytes) -> list[Sheet]:
     from charset_normalizer import from_bytes
 
-    # With so small a sample it takes the first encoding that fits, and does not judge a table's text as prose.
+    # With so small a sample, charset_normalizer takes the first encoding that fits and does not judge the table as
+    # prose.
     decoded = from_bytes(content, 1, 1, 100.0, _ENCODINGS, preemptive_behaviour=False).best()
     if decoded is None or _END in (text := str(decoded)):
         raise InputError(
@@ -52,7 +54,7 @@ def _text(path: Path, content: bytes) -> list[Sheet]:
 
 
 def _lines(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """A last line is added, which only a quote that is never closed can draw into a cell."""
+    """Yield each row's line number and cells. A sentinel line is appended, which only an unclosed quote can absorb."""
     stream = io.StringIO(f"{text}\n{_END}", newline=None)
     reader, number = csv.reader(stream, delimiter=separator, skipinitialspace=True), 1
     try:
@@ -68,14 +70,14 @@ def _lines(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[st
 
 
 def _workbook(path: Path, content: bytes) -> list[Sheet]:
-    """Formulas give the values that were saved with them, and are never evaluated."""
+    """Return a workbook's sheets. Formulas give the values that were saved with them, and are never evaluated."""
     import openpyxl
 
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
         if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
             raise InputError(f"{path} expands past the limit of {MAX_BYTES:,} bytes. Save its table alone, as CSV.")
-        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that it leaves out.
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles and extensions that it skips.
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
             return [
                 Sheet(sheet.title, ",", iter(_rows(sheet, archive.read(sheet._worksheet_path))))
@@ -83,12 +85,15 @@ def _workbook(path: Path, content: bytes) -> list[Sheet]:
             ]
     except InputError:
         raise
-    except Exception:  # Its reader fails in many ways on a damaged file.
+    except Exception:  # openpyxl raises many kinds of error on a damaged file.
         raise InputError(f"{path} is no whole .xlsx workbook. Save it again as .xlsx, or as CSV.") from None
 
 
 def _rows(sheet: Any, xml: bytes) -> list[tuple[int, list[str]]]:
-    """A cell that is merged down over several rows holds for each. The quick reader does not list those."""
+    """Return each row's number and cells, repeating a vertically merged cell in every row that it spans.
+
+    openpyxl's read-only mode does not list merged cells, so they are found in the sheet's XML.
+    """
     from openpyxl.utils import range_boundaries
 
     sheet.reset_dimensions()
@@ -102,9 +107,9 @@ def _rows(sheet: Any, xml: bytes) -> list[tuple[int, list[str]]]:
 
 
 def _cell_text(cell: Any) -> str:
-    """A number is written so that it cannot be taken for thousands, and with the % sign if it is shown with one."""
+    """Return a cell as text. Decimals cannot be mistaken for thousands, and a displayed % sign is kept."""
     if type(value := cell.value) not in (int, float):
         return "" if value is None else str(value)
-    is_percent = "%" in cell.number_format and not any(each in cell.number_format for each in ('%"', "\\%"))
+    is_percent = "%" in cell.number_format and not any(escaped in cell.number_format for escaped in ('%"', "\\%"))
     text = f"{value * 100:.15g}" if is_percent else repr(value).removesuffix(".0")
     return text + ("0" if len(text.partition(".")[2]) == 3 and "e" not in text else "") + ("%" if is_percent else "")

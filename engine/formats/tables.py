@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them, and as spreadsheets can safely open them."""
+"""Reading tables as spreadsheets save them, and writing tables that spreadsheets can open safely."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CASE = ("case", "file", "case_id", "filename", "file_name")
-"""The names of a column of cases."""
+"""The accepted names for the column that identifies each case."""
 _HEADER_WITHIN = 50
 _MISSING = frozenset(("", "na", "n/a", "n.a.", "<na>", "nan", "null"))
 _SPREADSHEET_ERRORS = frozenset(("#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#wert!"))
@@ -39,19 +39,20 @@ Required = Sequence[str | tuple[str, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """What the rows of a table share."""
+    """The column names and number formats that all rows of a table share."""
 
     source: str
     formats: Mapping[str, NumberFormat]
-    """By `plain_name`."""
+    """The number format of each column, keyed by its `plain_name`."""
     aliases: Mapping[str, str]
-    """A column also answers to its name without a unit."""
+    """The full name of each column, keyed by its name without the unit."""
     faults: Mapping[str, str]
-    """Why a column cannot be read at all. That matters only if it is used."""
+    """The error message for each column that cannot be read at all. It is raised only if the column is used."""
     doubts: Mapping[str, str]
-    """Why a column cannot be read as numbers."""
+    """The error message for each column that cannot be read as numbers."""
 
     def key(self, column: str) -> str:
+        """Return the key of a column in `Row.cells`. Raise `InputError` if the name is ambiguous."""
         name = column if column in self.formats else plain_name(column)
         if (name := self.aliases.get(name, name)) in self.faults:
             raise InputError(self.faults[name])
@@ -65,7 +66,7 @@ class Columns:
 class Row:
     line: int
     cells: dict[str, str]
-    """By `plain_name`."""
+    """The text of each cell, keyed by its column's `plain_name`."""
     columns: Columns
 
     @property
@@ -74,15 +75,19 @@ class Row:
         return f"{self.columns.source}, line {self.line}"
 
     def category(self, column: str) -> str | None:
-        """The cell as a class, which may be one of the `PLACEHOLDERS`."""
+        """Return a cell as a class name, which may be one of the `PLACEHOLDERS`, or None if the value is missing."""
         cell = self.cells.get(self.columns.key(column), "")
         return None if (word := cell.casefold()) in _MISSING or word in _SPREADSHEET_ERRORS else cell
 
     def text(self, column: str) -> str | None:
+        """Return a cell's text, or None if the value is missing or is one of the `PLACEHOLDERS`."""
         return None if (cell := self.category(column)) is None or folded(cell) in PLACEHOLDERS else cell
 
     def number(self, column: str) -> float | None:
-        """As its whole column is written. A percentage gives its hundredth, also where only the heading says %."""
+        """Return a cell as a number in its column's format, or None if the value is missing.
+
+        A percentage is divided by 100, even if only the heading has the % sign.
+        """
         if (name := self.columns.key(column)) in self.columns.doubts:
             raise InputError(self.columns.doubts[name])
         if (cell := self.category(name)) is None:
@@ -95,6 +100,7 @@ class Row:
             raise InputError(f"{self.place}: '{cell}' under {column} is not a number. Write it like 1.25.") from None
 
     def is_percent(self, column: str) -> bool:
+        """Return whether the cell or its column's heading marks the value as a percentage."""
         name = self.columns.key(column)
         return self.columns.formats[name].is_percent or self.cells.get(name, "").endswith("%")
 
@@ -109,44 +115,47 @@ class Table:
     columns: Columns
     rows: list[Row]
     remarks: list[str]
-    """On the lines under the header that are neither empty nor among the rows."""
+    """Remarks on the lines below the header that were left out, or that look like comments but were used."""
 
     def left_out(self, rows: Collection[Row], why: str) -> list[str]:
-        """A remark that counts these rows, if there are any."""
+        """Return a list with one remark that these rows were left out and why, or an empty list if there are none."""
         return _left_out(self.columns.source, [row.line for row in rows], why)
 
     def by_case(self, cases: Iterable[str], rows: Sequence[Row] | None = None) -> tuple[dict[str, Row], list[Row]]:
-        """The row of each case that has one, and the other rows. Two rows that differ on one case are refused."""
+        """Return the row of each case that has one, and the remaining rows.
+
+        Conflicting rows for a case are rejected.
+        """
         rows = self.rows if rows is None else rows
         written = [row.case for row in rows]
-        matches, chosen, others = match_cases(written, cases), dict[str, Row](), []
+        matches, row_of_case, others = match_cases(written, cases), dict[str, Row](), []
         for row, text in zip(rows, written, strict=True):
             if (case := matches.get(text)) is None:
                 others.append(row)
-            elif (first := chosen.setdefault(case, row)) is not row:
+            elif (first := row_of_case.setdefault(case, row)) is not row:
                 if first.cells != row.cells:
                     raise InputError(
                         f"{row.place}: the case '{case}' stands twice, first at line {first.line}. Remove one."
                     )
                 others.append(row)
-        return chosen, others
+        return row_of_case, others
 
 
 def read_table(path: Path, required: Required) -> Table:
-    """The rows under the first line that names all ``required`` columns, in a CSV file or an .xlsx workbook.
+    """Read a CSV file or an .xlsx workbook as a `Table`, whose header is the first line with all ``required`` columns.
 
-    Of a tuple of names, one is enough.
+    If an entry of ``required`` is a tuple of names, any one of them is enough.
     """
-    choices = [{plain_name(name) for name in ((each,) if isinstance(each, str) else each)} for each in required]
+    choices = [{plain_name(name) for name in ((column,) if isinstance(column, str) else column)} for column in required]
     sheets = read_sheets(path)
     headers = {sheet: header for sheet in sheets if (header := _header(sheet, choices))}
     if not headers:
-        wanted = ", ".join(each if isinstance(each, str) else " or ".join(each[:2]) for each in required)
+        wanted = ", ".join(column if isinstance(column, str) else " or ".join(column[:2]) for column in required)
         raise InputError(f"{path} has no header line with the columns {wanted}. Add one, or check the names.")
     if len(names := [f"'{sheet.name}'" for sheet in headers if sheet.name]) > 1:
         raise InputError(f"The sheets {' and '.join(names)} of {path} all fit. Save the one that is meant, alone.")
-    # Spaces separate the cells only where nothing else does, for headings hold spaces.
-    sheet = max(headers, key=lambda each: (each.separator != " ", len(headers[each])))
+    # A space is the separator only if nothing else fits, because headings contain spaces.
+    sheet = max(headers, key=lambda candidate: (candidate.separator != " ", len(headers[candidate])))
     return _table(f"{path}, sheet {sheet.name}" if sheet.name and len(sheets) > 1 else str(path), sheet, headers[sheet])
 
 
@@ -156,10 +165,10 @@ def _header(sheet: Sheet, choices: Sequence[set[str]]) -> list[str] | None:
             cells = [_unquoted(cell) for cell in cells]
             names = {plain_name(text) for cell in cells for text in (cell, _UNIT.sub("", cell))}
             is_other_separator = sheet.separator == " " and re.search(r"[,;\t|]", "".join(cells))
-            if all(names & each for each in choices) and not is_other_separator:
+            if all(names & alternatives for alternatives in choices) and not is_other_separator:
                 return cells[1:] if sheet.separator == " " and cells[0] == "#" else cells
     except InputError:
-        pass  # With another separator a quote can seem unclosed.
+        pass  # With the wrong separator, a quote can seem unclosed.
     return None
 
 
@@ -186,7 +195,7 @@ def _table(source: str, sheet: Sheet, headings: list[str]) -> Table:
 def _columns(
     source: str, headings: list[str], units: list[str], lines: Mapping[int, list[str]], separator: str
 ) -> tuple[Columns, dict[str, Sequence[str]]]:
-    """What the rows share, and the cells of each named column."""
+    """Return the table's `Columns`, and the cells of each named column."""
     names, columns, faults = [plain_name(heading) for heading in headings], dict[str, Sequence[str]](), {}
     by_column = zip(*lines.values(), strict=True) if lines else [()] * len(names)
     for name, cells in zip(names, by_column, strict=True):
@@ -195,7 +204,7 @@ def _columns(
     titles = dict(zip(names, headings, strict=True))
     with_units = {name: f"{titles[name]} {unit}" for name, unit in zip(names, units, strict=True)}
     formats, doubts = number_formats(columns, with_units, separator), {}
-    for name, doubt in ((name, each.doubt) for name, each in formats.items() if each.doubt):
+    for name, doubt in ((name, number_format.doubt) for name, number_format in formats.items() if number_format.doubt):
         number, cell = next(
             pair
             for pair in zip(lines, columns[name], strict=True)
@@ -211,7 +220,7 @@ def _columns(
 
 
 def _body(source: str, sheet: Sheet, headings: list[str]) -> tuple[dict[int, list[str]], list[int]]:
-    """The cells of each line, as many as the headings; and the lines that are comments or repeat the header."""
+    """Return each line's cells, one per heading, and the line numbers of comments and repeated headers."""
     lines, notes, width, has_numbers = dict[int, list[str]](), [], len(headings), False
     for number, written in sheet.lines:
         joined = "".join(written)
@@ -243,13 +252,13 @@ def _body(source: str, sheet: Sheet, headings: list[str]) -> tuple[dict[int, lis
 
 
 def _unquoted(cell: str) -> str:
-    """Without the quote that keeps a spreadsheet from running it, and without spaces around it."""
+    """Return a cell without surrounding spaces, or the leading quote that stops a spreadsheet from evaluating it."""
     cell = cell.strip()
     return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """A row whose first cell is #3, or # 3, is data."""
+    """Return whether a row is a comment. A row whose first cell is "#3" or "# 3" is data if it has other cells."""
     if not cells[0].startswith("#") or cells[0].casefold() in _SPREADSHEET_ERRORS:
         return False
     return not any(cells[1:]) or (cells[0].startswith(("# ", "##")) and not cells[0][2:].isdecimal())
@@ -261,7 +270,7 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
 
 
 def _summaries(lines: Mapping[int, list[str]]) -> set[int]:
-    """The lines that begin with a word such as Total. A word that stands more than once is a class."""
+    """Return the numbers of the lines that begin with a word such as Total. A word that repeats is a class instead."""
     first = {number: next(filter(None, cells), "") for number, cells in lines.items()}
     words = {number: cell.casefold() for number, cell in first.items() if _SUMMARY.fullmatch(cell)}
     counts = Counter(words.values())
@@ -280,7 +289,7 @@ def _left_out(source: str, lines: Collection[int], why: str) -> list[str]:
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:
-    """An undefined number is an empty cell. Text that a spreadsheet would run as a formula gets a leading quote."""
+    """Write a table as CSV. NaN becomes an empty cell, and text that would run as a formula gets a leading quote."""
 
     def inert(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell

@@ -1,4 +1,4 @@
-"""TIFF files, with what ImageJ and OME note in them."""
+"""A reader for TIFF files, including their ImageJ and OME metadata."""
 
 import json
 from dataclasses import replace
@@ -13,7 +13,6 @@ from deepvct.engine.formats.inflation import check_claim
 from deepvct.engine.formats.notes import read_note
 from deepvct.engine.formats.pictures import from_palette
 from deepvct.engine.formats.volumes import Image, World, check_size, unit_mm
-from deepvct.engine.volume import Triple
 
 _CENTIMETRE = 3
 _SCREEN_DOTS_AN_INCH = (72, 96)
@@ -23,6 +22,7 @@ _MOST_CHANNELS = 4
 
 
 def read_tiff(path: Path) -> Image:
+    """Read a TIFF plane or stack as an `Image`, with the spacing in its ImageJ, OME or resolution tags."""
     import tifffile
 
     try:
@@ -30,32 +30,22 @@ def read_tiff(path: Path) -> Image:
             return _decoded(path, file)
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # Its readers fail in many ways on a damaged file.
+    except Exception as error:  # tifffile raises many kinds of error on a damaged file.
         raise InputError(f"{path} cannot be read as TIFF: {error!s:.120}. Check that it is whole.") from None
 
 
-def write_tiff(path: Path, data: np.ndarray, spacing_mm: Triple, world: World, note: str = "") -> None:
-    """As ImageJ writes a stack, with more lines for the world and a note."""
-    import tifffile
-
-    notes = {"axes": "ZYX", "unit": "mm", "spacing": spacing_mm[0], "world": json.dumps(world.plain())}
-    if note:
-        notes["note"] = note
-    tifffile.imwrite(path, data, imagej=True, resolution=(1 / spacing_mm[2], 1 / spacing_mm[1]), metadata=notes)
-
-
 def _decoded(path: Path, file: Any) -> Image:
-    series = [each for each in file.series if not each.keyframe.is_reduced] or file.series
+    series = [part for part in file.series if not part.keyframe.is_reduced] or file.series
     page, notes, axes = series[0].keyframe, file.imagej_metadata or {}, _axes(file, series[0])
-    if len({each.shape for each in series}) > 1:
+    if len({part.shape for part in series}) > 1:
         raise InputError(f"{path} holds images of different sizes. Save those of one size alone.")
     shape, axes = (series[0].shape, axes) if len(series) == 1 else ((len(series), *series[0].shape), f"Z{axes}")
     check_size(
         path,
         [size for size, axis in zip(shape, axes, strict=True) if axis not in "SC" and (size > 1 or len(shape) < 4)],
     )
-    check_claim(path, sum(each.nbytes for each in series), path.stat().st_size)
-    data = np.stack([each.asarray() for each in series]) if len(series) > 1 else series[0].asarray()
+    check_claim(path, sum(part.nbytes for part in series), path.stat().st_size)
+    data = np.stack([part.asarray() for part in series]) if len(series) > 1 else series[0].asarray()
     if notes.get("images", 0) > data.size // (page.imagelength * page.imagewidth):
         raise InputError(f"{path} lacks some of its {notes['images']} planes. Copy it again.")
     spacing = _ome_spacing(file.ome_metadata) if file.ome_metadata else _spacing(page, notes, axes)
@@ -70,7 +60,7 @@ def _decoded(path: Path, file: Any) -> Image:
             from_colours(path, last, page.compression.name == "JPEG") if is_colour else from_channels(path, last, -1)
         )
     elif file.is_imagej:
-        image = _calibrated(path, image, notes)  # Its tables of colours change the display, and not the values.
+        image = _calibrated(path, image, notes)  # ImageJ's lookup tables change only the display.
     else:
         image = _as_shown(path, image, page, is_array=file.is_shaped)
     if "C" in axes:
@@ -80,7 +70,10 @@ def _decoded(path: Path, file: Any) -> Image:
 
 
 def _axes(file: Any, series: Any) -> str:
-    """tifffile stores an array of three or four planes as colours, and for ImageJ and OME any planes as channels."""
+    """Return the series' axis letters, corrected for how tifffile labels the planes of a stack.
+
+    It stores an array of three or four planes as colours, and for ImageJ and OME any number of planes as channels.
+    """
     axes, notes = series.axes, file.imagej_metadata or {}
     if file.is_shaped and axes == "SYX":
         return "ZYX"
@@ -93,7 +86,7 @@ def _axes(file: Any, series: Any) -> str:
 
 
 def _calibrated(path: Path, image: Image, notes: dict[str, Any]) -> Image:
-    """ImageJ stores signed values as unsigned ones, with a line that leads back."""
+    """Apply ImageJ's calibration function, which is also how ImageJ stores signed values as unsigned ones."""
     if "cf" not in notes or image.data.dtype.kind == "f":
         return image
     if notes["cf"] > _HIGHEST_POLYNOMIAL:
@@ -106,7 +99,10 @@ def _calibrated(path: Path, image: Image, notes: dict[str, Any]) -> Image:
 
 
 def _as_shown(path: Path, image: Image, page: Any, is_array: bool) -> Image:
-    """tifffile calls every array of true and false white-is-zero, which says nothing."""
+    """Apply a page's palette or white-is-zero flag.
+
+    The flag is ignored on boolean arrays, as tifffile always sets it.
+    """
     data = image.data
     if page.photometric.name == "PALETTE":
         colours = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
@@ -120,7 +116,10 @@ def _as_shown(path: Path, image: Image, page: Any, is_array: bool) -> Image:
 
 
 def _spacing(page: Any, notes: dict[str, Any], axes: str) -> tuple[float | None, ...]:
-    """Dots an inch are a printer's, and say nothing of the object. ImageJ leaves out a spacing of 1."""
+    """Return the (z, y, x) spacing in mm, with None where it is unknown.
+
+    Dots per inch describe a print rather than the object, and are ignored. ImageJ omits a plane spacing of 1.
+    """
     unit = notes.get("unit", "cm" if page.resolutionunit == _CENTIMETRE else "")
     across, down = page.resolution
     is_screen = not notes and round(across * 2.54) in _SCREEN_DOTS_AN_INCH
