@@ -1,7 +1,7 @@
-"""Finding the ACR phantom's wax insert in any image, and cutting out its objects.
+"""Locating the ACR phantom's wax insert in an image, and cropping its test objects.
 
-The wax is a flat square within an edge, whatever the polarity and the processing. Its sides give its place, size and
-tilt; its frame, which attenuates more, gives the polarity; and its largest objects say which way round it lies.
+The wax is a flat square bounded by an edge, whatever the polarity and the processing. Its sides give its position, size
+and tilt. Its frame, which attenuates more, gives the polarity, and its largest objects give its orientation.
 """
 
 import functools
@@ -26,21 +26,24 @@ _TURNS = [turn(90 * quarter) @ np.diag([1, flip]) for quarter in range(4) for fl
 class Found:
     pose: Pose
     step: float
-    """The frame less the wax, in the image's values. Its sign is that of more attenuation."""
+    """The frame's value minus the wax's, in the image's units.
+
+    It is positive if higher values mean more attenuation.
+    """
     is_sure: bool
-    """Whether enough of the objects show to tell which way round it lies."""
+    """Whether enough of the objects are visible to determine the orientation."""
 
 
 @dataclass(frozen=True, eq=False)
 class Cut:
     crops: np.ndarray
-    """(objects, `CROP`, `CROP`) int8: attenuation over the background, in units of the noise at 0.2 mm."""
+    """The (objects, `CROP`, `CROP`) int8 attenuation above the background, in units of the noise at 0.2 mm."""
     traits: list[float]
-    """Figures that no gain, offset or turn changes, by which an image unlike the training ones shows."""
+    """Statistics that are invariant to gain, offset and rotation, used to detect images unlike the training set."""
 
 
 def find_phantom(image: np.ndarray, pixel_mm: float | None = None) -> Found | None:
-    """None if there is no whole insert with its frame."""
+    """Locate the insert in a (rows, columns) image. Return None unless the whole insert and its frame are visible."""
     factor = max(1, round(_COARSE_MM / (pixel_mm or _USUAL_PIXEL_MM)))
     rows, columns = np.array(image.shape) // factor
     if min(rows, columns) < 60:
@@ -60,55 +63,63 @@ def find_phantom(image: np.ndarray, pixel_mm: float | None = None) -> Found | No
         evidence = _evidence(small * np.sign(step), pose)
         second, first = np.sort(evidence)[-2:]
         if best[1] is None or first > best[0]:
-            own = Pose((pose.centre + 0.5) * factor - 0.5, factor * pose.axes @ _TURNS[int(evidence.argmax())])
-            best = (first, Found(own, step, bool(first > max(_LEAST_EVIDENCE, _LEAST_LEAD * second))))  # type: ignore[assignment]
+            image_pose = Pose((pose.centre + 0.5) * factor - 0.5, factor * pose.axes @ _TURNS[int(evidence.argmax())])
+            best = (first, Found(image_pose, step, bool(first > max(_LEAST_EVIDENCE, _LEAST_LEAD * second))))  # type: ignore[assignment]
     return best[1]
 
 
 def sample_at(image: np.ndarray, pose: Pose, places_mm: np.ndarray, order: int = 1) -> np.ndarray:
+    """Return the image's (...) values at (..., 2) phantom coordinates in mm, by spline interpolation of ``order``."""
     return ndimage.map_coordinates(image, np.moveaxis(pose.of(places_mm), -1, 0), np.float32, order, "nearest")
 
 
 @functools.cache
 def square_mm(count: int, step_mm: float) -> np.ndarray:
+    """Return the (count, count, 2) coordinates, as (y, x) in mm, of a square grid centred on zero."""
     line = (np.arange(count) - (count - 1) / 2) * step_mm
     return np.stack(np.meshgrid(line, line, indexing="ij"), axis=-1)
 
 
 def quiet_crops(crops: np.ndarray) -> np.ndarray:
-    """The middles of those with the faintest object of each kind, less what changes slowly."""
+    """Return the high-pass filtered centre of the faintest object's crop for each kind, as (kinds, side, side)."""
     faintest = [np.flatnonzero(layout().of_kind(kind))[-1] for kind in layout().needed]
     middle = crops[faintest][:, CROP // 7 : -CROP // 7, CROP // 7 : -CROP // 7].astype(np.float32)
     return middle - ndimage.gaussian_filter(middle, (0, 1.5 / CROP_MM, 1.5 / CROP_MM), truncate=2.5)
 
 
-def cut_objects(image: np.ndarray, found: Found) -> Cut:
-    """A plane through a ring around each object is its background. The corners, where the disc may lie, are 0."""
+def cut_objects(image: np.ndarray, insert: Found) -> Cut:
+    """Return a background-subtracted crop around each test object of a (rows, columns) image.
+
+    The background is a plane fitted to a ring around the object. The corners, where the disc may lie, are set to 0.
+    """
     places = square_mm(CROP, CROP_MM)
-    crops = np.array([sample_at(image, found.pose, places + each.centre_mm) for each in layout().targets]) * np.sign(
-        found.step
-    )
+    crops = np.array(
+        [sample_at(image, insert.pose, places + target.centre_mm) for target in layout().targets]
+    ) * np.sign(insert.step)
     radius, terms = np.linalg.norm(places, axis=-1), np.dstack([places, np.ones((CROP, CROP))])
     ring, crops = (radius > _RING_MM[0]) & (radius < _RING_MM[1]), np.nan_to_num(crops, posinf=0, neginf=0)
     crops = crops - np.moveaxis(terms @ (np.linalg.pinv(terms[ring]) @ crops[:, ring].T), -1, 0)
     crops *= radius < _RING_MM[1]
-    quiet, least = quiet_crops(crops), 1e-4 * abs(found.step)
+    quiet, noise_floor = quiet_crops(crops), 1e-4 * abs(insert.step)
     fine, coarse = (
-        max(_spread(ndimage.gaussian_filter(quiet, (0, mm / CROP_MM, mm / CROP_MM))), least) for mm in _NOISE_MM
+        max(_spread(ndimage.gaussian_filter(quiet, (0, mm / CROP_MM, mm / CROP_MM))), noise_floor) for mm in _NOISE_MM
     )
     mass = crops[np.flatnonzero(layout().of_kind("mass"))[0]][radius < 4].mean()
-    traits = [np.log(abs(found.step) / fine), np.log(fine / coarse), mass / abs(found.step)]
-    return Cut(np.rint(crops / fine).clip(-127, 127).astype(np.int8), [float(each) for each in traits])
+    traits = [np.log(abs(insert.step) / fine), np.log(fine / coarse), mass / abs(insert.step)]
+    return Cut(np.rint(crops / fine).clip(-127, 127).astype(np.int8), [float(trait) for trait in traits])
 
 
 def signal_to_noise(stored: np.ndarray, pose: Pose) -> tuple[float, float]:
-    """The wax's SNR, and the disc's CNR, on the image's own pixels.
+    """Return the wax's SNR and the disc's CNR, measured on the image's own pixels without interpolation.
 
-    The SNR is NaN unless the values rise with the dose, as raw ones do; the CNR is NaN without the disc.
+    The SNR is NaN unless the values rise with the dose, as raw values do. The CNR is NaN if there is no disc.
     """
     pixel_mm = 1 / np.linalg.norm(pose.axes[:, 0])
     patches = np.array(
-        [sample_at(stored, pose, square_mm(int(4 / pixel_mm), pixel_mm) + at, 0) for at in layout().crossings_mm]
+        [
+            sample_at(stored, pose, square_mm(int(4 / pixel_mm), pixel_mm) + crossing_mm, 0)
+            for crossing_mm in layout().crossings_mm
+        ]
     )
     means, noise = patches.mean(axis=(1, 2), dtype=float), float(np.median(patches.std(axis=(1, 2), dtype=float)))
     wax, step = float(np.median(means)), _step(stored, pose) or np.nan
@@ -122,13 +133,13 @@ def _spread(values: np.ndarray) -> float:
     return float(1.4826 * np.median(np.abs(values - np.median(values))))
 
 
-def _squares(image: np.ndarray, least: float, most: float) -> Iterator[Pose]:
-    """The flat regions that are square, at any threshold on the gradient."""
+def _squares(image: np.ndarray, min_side: float, max_side: float) -> Iterator[Pose]:
+    """Yield the pose of each flat, square region that appears at any threshold on the gradient magnitude."""
     slope, seen = ndimage.gaussian_gradient_magnitude(image, 1.2), list[np.ndarray]()
     for threshold in slope.max() * 0.7 ** np.arange(1, 24):
         regions, _ = ndimage.label(slope < threshold)
         sizes, boxes = np.bincount(regions.ravel()), ndimage.find_objects(regions)
-        for label in np.flatnonzero(sizes[1:] > 0.6 * least**2):
+        for label in np.flatnonzero(sizes[1:] > 0.6 * min_side**2):
             solid = ndimage.binary_fill_holes(regions[boxes[label]] == label + 1)
             rim = np.argwhere(solid & ~ndimage.binary_erosion(solid)) + [part.start for part in boxes[label]]
             axes = turn(min(_TILTS, key=lambda tilt: np.ptp(turn(-tilt) @ rim[::2].T, axis=1).prod()))
@@ -137,13 +148,17 @@ def _squares(image: np.ndarray, least: float, most: float) -> Iterator[Pose]:
             size, centre = high - low + 4, axes @ (low + high) / 2
             is_square = solid.sum() > 0.9 * (high - low + 1).prod() and np.ptp(size) < 0.045 * size.mean()
             key = np.append(centre, size.mean())
-            if is_square and least < size.mean() < most and all(np.abs(key - each).max() > 6 for each in seen):
+            if (
+                is_square
+                and min_side < size.mean() < max_side
+                and all(np.abs(key - earlier).max() > 6 for earlier in seen)
+            ):
                 seen.append(key)
                 yield Pose(centre, axes * size.mean() / layout().wax_mm)
 
 
 def _across_sides(image: np.ndarray, pose: Pose, out_mm: np.ndarray) -> np.ndarray:
-    """(sides, halves, places): mean profiles outward through each half of each side."""
+    """Return the mean profile outward through each half of each side of the insert, as (sides, halves, offsets)."""
     along = layout().wax_mm * np.linspace([-0.38, 0.02], [-0.02, 0.38], 40).T
     places = np.stack(np.broadcast_arrays(layout().wax_mm / 2 + out_mm[:, None], along[:, None]), axis=-1)
     return np.array([sample_at(image, pose, places @ turn(90 * side).T).mean(axis=-1) for side in range(4)])
@@ -161,7 +176,7 @@ def _refined(image: np.ndarray, pose: Pose) -> Pose:
 
 
 def _step(image: np.ndarray, pose: Pose) -> float | None:
-    """None unless it is about the same all round."""
+    """Return the frame's value minus the wax's, or None unless that step is about the same on all sides."""
     profiles = _across_sides(image, pose, np.array([-3, -2.5, -2, 2, 2.5, 3]))
     steps = profiles[..., 3:].mean(axis=-1) - profiles[..., :3].mean(axis=-1)
     return step if (step := float(np.median(steps))) and (np.abs(steps / step - 1) < 0.6).all() else None
@@ -173,15 +188,15 @@ def _detail(image: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _pattern() -> tuple[np.ndarray, np.ndarray]:
-    """The detail of the fibres and masses on a coarse square, and where on it neither disc nor edge can be."""
+    """Return the band-passed fibres and masses on a coarse grid, and a mask of where no disc or edge can lie."""
     places = square_mm(round((layout().wax_mm - 5) / _COARSE_MM), _COARSE_MM)
-    drawn = sum(each.thickness(places - each.centre_mm) for each in layout().targets if each.kind != "specks")
+    drawn = sum(target.thickness(places - target.centre_mm) for target in layout().targets if target.kind != "specks")
     clear = np.linalg.norm(places[:, :, None] - layout().crossings_mm, axis=-1).min(axis=-1) > 7
     return _detail(np.asarray(drawn)) * clear, clear
 
 
 def _evidence(image: np.ndarray, pose: Pose) -> np.ndarray:
-    """For each of the eight ways round, the match with the layout over its noise."""
+    """Return the match with the layout, divided by its noise, for each of the eight orientations."""
     pattern, clear = _pattern()
     flat = sample_at(image, pose, square_mm(len(pattern), _COARSE_MM))
     around = ndimage.gaussian_filter(flat * clear, 8) / ndimage.gaussian_filter(clear * 1.0, 8)
@@ -190,4 +205,6 @@ def _evidence(image: np.ndarray, pose: Pose) -> np.ndarray:
     scale = np.sqrt(8) * np.linalg.norm(pattern) * max(_spread(detail[clear]), 1e-30)
     middle = Pose(np.full(2, (len(pattern) - 1) / 2), np.eye(2))
     places = square_mm(len(pattern), 1.0)
-    return np.array([(sample_at(detail, middle, places @ each.T, 0) * pattern).sum() / scale for each in _TURNS])
+    return np.array(
+        [(sample_at(detail, middle, places @ orientation.T, 0) * pattern).sum() / scale for orientation in _TURNS]
+    )

@@ -1,4 +1,4 @@
-"""The ACR's rules, a model observer that applies them, and the filter that spares readers the clear cases."""
+"""The ACR's scoring rules, a model observer that applies them, and triage that spares readers the clear cases."""
 
 import functools
 from typing import NamedTuple
@@ -10,24 +10,27 @@ from deepvct.engine.analysis.acr_finding import CROP, CROP_MM, quiet_crops, squa
 from deepvct.engine.phantoms.acr import Target, layout
 
 VISIBLE = 3.5
-"""The signal-to-noise ratio from which a part of an object is seen. docs/acr.md says how it was set."""
+"""The signal-to-noise ratio above which a part of an object is visible. docs/acr.md explains how it was set."""
 _SEGMENTS, _GLANCE_MM = 3, 0.564
-"""A fibre's parts; and the radius of the 1 mm² over which the eye averages a mass."""
+"""The number of parts in a fibre, and the radius of the 1 mm² over which the eye averages a mass."""
 _SHARPEST_MM = 0.15
 """The standard deviation of the eye's blur, on the phantom."""
 _CAUTION = (0.05, 0.02, 0.01, 0.003, 0.001)
-"""Bolder thresholds err on about one image in a hundred, which is too seldom for a validation set to show."""
+"""Candidate thresholds. Bolder ones err on about one image in a hundred, too rarely for a validation set to show."""
 
 
 class Rules(NamedTuple):
-    """For each rule, the probabilities from which an object is seen, and from which it is whole."""
+    """For each rule, the probability thresholds at which an object counts as seen and as fully visible."""
 
     lenient: tuple[float, float] = (0.3, 0.3)
     strict: tuple[float, float] = (0.7, 0.5)
 
 
 def observe(crops: np.ndarray, visible: float = VISIBLE) -> np.ndarray:
-    """Each object's score. The observer knows where the parts lie, and takes the noise from the image."""
+    """Return the (objects,) scores, each 0, 0.5 or 1, of (objects, `CROP`, `CROP`) crops.
+
+    The observer knows where each part of an object lies, and estimates the noise from the image.
+    """
     quiet, scores = quiet_crops(crops), []
     power = (np.abs(np.fft.fft2(quiet)) ** 2).mean(axis=0) / quiet[0].size ** 2
     for target, crop in zip(layout().targets, crops, strict=True):
@@ -43,9 +46,10 @@ def observe(crops: np.ndarray, visible: float = VISIBLE) -> np.ndarray:
 
 @functools.cache
 def _parts(target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """The weights that average each part, and the power spectrum of the weights whose noise it is judged against.
+    """Return the weights that average each part of an object, and the power spectrum of its noise aperture.
 
-    The parts are a fibre's thirds, the specks, or a mass's middle and the four quarters of its rim.
+    Each part is judged against the noise in that aperture. The parts are a fibre's thirds, the individual specks, or a
+    mass's centre and the four quarters of its rim.
     """
     places = square_mm(CROP, CROP_MM)
     radius, shape = (
@@ -68,40 +72,60 @@ def _parts(target: Target) -> tuple[np.ndarray, np.ndarray]:
 
 
 def totals(scores: np.ndarray) -> np.ndarray:
-    """(..., kinds): each is counted from its largest object, up to and with the first that is not whole."""
+    """Return the (..., kinds) totals of (..., objects) scores.
+
+    Each kind is counted from its largest object up to and including the first that scores less than 1.
+    """
     counted = []
     for kind in layout().needed:
-        own = scores[..., layout().of_kind(kind)]
-        counted.append((own * (np.cumsum(own < 1, axis=-1) - (own < 1) == 0)).sum(axis=-1))
+        kind_scores = scores[..., layout().of_kind(kind)]
+        counted.append((kind_scores * (np.cumsum(kind_scores < 1, axis=-1) - (kind_scores < 1) == 0)).sum(axis=-1))
     return np.stack(counted, axis=-1)
 
 
 def margin(scores: np.ndarray) -> np.ndarray:
-    """How far the weakest kind is above its pass mark. From 0 up the image passes."""
+    """Return how far the weakest kind is above its pass mark, for (..., objects) scores.
+
+    An image passes at 0 or more.
+    """
     return (totals(scores) - list(layout().needed.values())).min(axis=-1)
 
 
 def is_borderline(scores: np.ndarray) -> np.ndarray:
-    """Whether one object more or less could change the verdict."""
+    """Return whether one object more or fewer could change the verdict, for (..., objects) scores."""
     return (margin(scores) >= -1) & (margin(scores) < 1)
 
 
-def scored(chances: np.ndarray, rule: tuple[float, float]) -> np.ndarray:
-    """``chances`` is (..., objects, 4): that an object is seen at all, and that it scores 0, 0.5 and 1."""
-    return (chances[..., 0] >= rule[0]) * np.where(chances[..., 3] >= rule[1], 1, 0.5)
+def scored(probabilities: np.ndarray, rule: tuple[float, float]) -> np.ndarray:
+    """Return (..., objects) scores of 0, 0.5 or 1 by applying a rule's two thresholds.
+
+    ``probabilities`` is (..., objects, 4): that an object is seen at all, and that it scores 0, 0.5 and 1.
+    """
+    return (probabilities[..., 0] >= rule[0]) * np.where(probabilities[..., 3] >= rule[1], 1, 0.5)
 
 
-def verdicts(chances: np.ndarray, rules: Rules) -> np.ndarray:
-    """What fails even leniently fails, and what passes even strictly passes."""
-    lenient, strict = (margin(scored(chances, rule)) >= 0 for rule in rules)
+def verdicts(probabilities: np.ndarray, rules: Rules) -> np.ndarray:
+    """Return "fail", "pass" or "needs-reader" for each image, from the probabilities that `scored` takes.
+
+    An image fails if it fails even under the lenient rule, and passes if it passes even under the strict one.
+    """
+    lenient, strict = (margin(scored(probabilities, rule)) >= 0 for rule in rules)
     return np.where(~lenient, "fail", np.where(strict, "pass", "needs-reader"))
 
 
-def search_rules(chances: np.ndarray, scores: np.ndarray) -> Rules:
-    """Toward caution: for each rule, one step past the first that errs on no image."""
-    passes, found = margin(scores) >= 0, []
-    ladders = ([(each, each) for each in _CAUTION], [(1 - each, 1 - each) for each in _CAUTION])
+def search_rules(probabilities: np.ndarray, scores: np.ndarray) -> Rules:
+    """Return rules tuned on (images, objects, 4) probabilities and the true (images, objects) scores.
+
+    Each rule is one step more cautious than the first candidate that errs on no image, or else the most cautious.
+    """
+    passes, rules = margin(scores) >= 0, []
+    ladders = (
+        [(threshold, threshold) for threshold in _CAUTION],
+        [(1 - threshold, 1 - threshold) for threshold in _CAUTION],
+    )
     for ladder, verdict in zip(ladders, (False, True), strict=True):
-        errs = [(((margin(scored(chances, rule)) >= 0) == verdict) & (passes != verdict)).any() for rule in ladder]
-        found.append(ladder[min(errs.index(False) + 1 if False in errs else len(ladder), len(ladder) - 1)])
-    return Rules(*found)
+        errs = [
+            (((margin(scored(probabilities, rule)) >= 0) == verdict) & (passes != verdict)).any() for rule in ladder
+        ]
+        rules.append(ladder[min(errs.index(False) + 1 if False in errs else len(ladder), len(ladder) - 1)])
+    return Rules(*rules)

@@ -14,57 +14,62 @@ _LEAST_GAIN = 1e-3
 
 class Validated(NamedTuple):
     scores: np.ndarray
-    """Each lesion's log-odds, from the fold that left it out, less those of that fold's training share."""
+    """The (lesions,) log-odds, each from the fold that held it out, minus the prior log-odds of its training set."""
     chosen: np.ndarray
-    """(folds, features): whether each was selected."""
+    """Whether each feature was selected in each fold, as (folds, features)."""
 
 
 def draw_folds(truth: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Each lesion's fold. A group stays whole, and the classes are spread evenly."""
+    """Return the (lesions,) fold numbers of at most ``count`` stratified folds, in which no group is split."""
     folds, count = np.zeros(len(truth), int), min(count, len(set(groups)), int(np.bincount(truth).max()))
-    with warnings.catch_warnings(action="ignore"):  # That a class has fewer members than there are folds.
-        for fold, (_, held) in enumerate(
+    with warnings.catch_warnings(action="ignore"):  # scikit-learn warns if a class has fewer members than folds.
+        for fold, (_, held_out) in enumerate(
             StratifiedGroupKFold(count, shuffle=True, random_state=seed).split(truth, truth, groups)
         ):
-            folds[held] = fold
+            folds[held_out] = fold
     return folds
 
 
 def cross_validate(
-    features: np.ndarray, truth: np.ndarray, groups: np.ndarray, folds: np.ndarray, most: int
+    features: np.ndarray, truth: np.ndarray, groups: np.ndarray, folds: np.ndarray, max_features: int
 ) -> Validated:
-    """An undefined feature takes the median of the training lesions. A fold whose training has one class scores 0."""
+    """Return held-out scores for (lesions, features) values, and the features that each fold selected.
+
+    ``truth``, ``groups`` and ``folds`` are (lesions,). An undefined feature takes the median of the training lesions. A
+    fold with fewer than two training lesions of either class scores 0.
+    """
     scores, chosen = np.zeros(len(truth)), np.zeros((folds.max() + 1, features.shape[1]), bool)
     for fold in np.unique(folds):
-        learn = folds != fold
-        if np.bincount(truth[learn], minlength=2).min() < 2:
+        train = folds != fold
+        if np.bincount(truth[train], minlength=2).min() < 2:
             continue
-        with warnings.catch_warnings(action="ignore"):  # That a feature is undefined in every lesion.
-            middle = np.nan_to_num(np.nanmedian(features[learn], axis=0))
-        values = np.where(np.isfinite(features), features, middle) - middle
-        values /= np.where((spread := values[learn].std(axis=0)) > 1e-12, spread, np.inf)
-        chosen[fold, select(values[learn], truth[learn], groups[learn], most)] = True
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns if a feature is undefined in every lesion.
+            medians = np.nan_to_num(np.nanmedian(features[train], axis=0))
+        values = np.where(np.isfinite(features), features, medians) - medians
+        values /= np.where((spread := values[train].std(axis=0)) > 1e-12, spread, np.inf)
+        chosen[fold, select(values[train], truth[train], groups[train], max_features)] = True
         if chosen[fold].any():
             with config_context(assume_finite=True, skip_parameter_validation=True):
-                rule = LinearDiscriminantAnalysis(solver="lsqr", priors=[0.5, 0.5]).fit(
-                    values[learn][:, chosen[fold]], truth[learn]
+                classifier = LinearDiscriminantAnalysis(solver="lsqr", priors=[0.5, 0.5]).fit(
+                    values[train][:, chosen[fold]], truth[train]
                 )
-                scores[~learn] = rule.decision_function(values[~learn][:, chosen[fold]])
+                scores[~train] = classifier.decision_function(values[~train][:, chosen[fold]])
     return Validated(scores, chosen)
 
 
-def select(values: np.ndarray, truth: np.ndarray, groups: np.ndarray, most: int) -> list[int]:
-    """Forward selection by the mean AUC of inner folds, as scikit-learn's SequentialFeatureSelector does it.
+def select(values: np.ndarray, truth: np.ndarray, groups: np.ndarray, max_features: int) -> list[int]:
+    """Return the indices of up to ``max_features`` columns of the (lesions, features) values, by forward selection.
 
-    A trial needs some million of those fits, so all the candidates of a step are solved at once here.
+    The criterion is the mean AUC over inner folds, as in scikit-learn's SequentialFeatureSelector. A trial needs
+    millions of those fits, so all the candidates of a step are solved at once here.
     """
     inner = inner_folds(truth, groups)
     parts = [_moments(values, truth, inner != fold) for fold in np.unique(inner)]
     parts = [part for part in parts if part]
     chosen: list[int] = []
     best, varied = -np.inf, np.flatnonzero(values.any(axis=0)).tolist()
-    while parts and len(chosen) < min(most, len(varied)):
-        sets = np.array([[*chosen, each] for each in varied if each not in chosen])
+    while parts and len(chosen) < min(max_features, len(varied)):
+        sets = np.array([[*chosen, feature] for feature in varied if feature not in chosen])
         aucs = np.mean([_aucs(sets, *part) for part in parts], axis=0)
         if aucs.max() - best < _LEAST_GAIN:
             break
@@ -73,15 +78,15 @@ def select(values: np.ndarray, truth: np.ndarray, groups: np.ndarray, most: int)
 
 
 def inner_folds(truth: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The groups are dealt in turn, in the order of their share of positives."""
+    """Return the (lesions,) inner fold numbers. Groups are assigned in turn, sorted by their fraction of positives."""
     index = np.unique(groups, return_inverse=True)[1]
     order = np.argsort(np.bincount(index, truth) / np.bincount(index), kind="stable")
     return (np.argsort(order) % _INNER_FOLDS)[index]
 
 
-def _moments(values: np.ndarray, truth: np.ndarray, learn: np.ndarray) -> tuple[Any, ...]:
-    """The classes' mean covariance and their difference, and the lesions that are left out, by class."""
-    parts = [values[side & (truth == kind)] for side in (learn, ~learn) for kind in (0, 1)]
+def _moments(values: np.ndarray, truth: np.ndarray, train: np.ndarray) -> tuple[Any, ...]:
+    """Return the training classes' mean covariance and mean difference, and the held-out negatives and positives."""
+    parts = [values[side & (truth == kind)] for side in (train, ~train) for kind in (0, 1)]
     if not all(map(len, parts)):
         return ()
     covariance = sum(np.atleast_2d(np.cov(part.T, bias=True)) for part in parts[:2]) / 2 + 1e-9 * np.eye(
@@ -91,10 +96,10 @@ def _moments(values: np.ndarray, truth: np.ndarray, learn: np.ndarray) -> tuple[
 
 
 def _aucs(
-    sets: np.ndarray, covariance: np.ndarray, apart: np.ndarray, negatives: np.ndarray, positives: np.ndarray
+    sets: np.ndarray, covariance: np.ndarray, mean_difference: np.ndarray, negatives: np.ndarray, positives: np.ndarray
 ) -> np.ndarray:
-    weights = np.linalg.solve(covariance[sets[:, :, None], sets[:, None]], apart[sets][..., None])[..., 0]
-    low, high = ((each[:, sets] * weights).sum(axis=2).T for each in (negatives, positives))
+    weights = np.linalg.solve(covariance[sets[:, :, None], sets[:, None]], mean_difference[sets][..., None])[..., 0]
+    low, high = ((lesions[:, sets] * weights).sum(axis=2).T for lesions in (negatives, positives))
     if low.size * len(positives) < 50_000:
         return (1 + np.sign(high[:, :, None] - low[:, None]).mean(axis=(1, 2))) / 2
     pairs = zip(np.sort(low), high, strict=True)

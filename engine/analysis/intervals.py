@@ -14,13 +14,13 @@ from scipy import optimize, special
 from deepvct.engine.analysis import counts as metrics
 
 Bounds = tuple[float, float]
-"""The least and the greatest value that a figure can have."""
+"""The lowest and the highest value that a metric can take."""
 _LEAST_P = 1e-100
 _MOST_PHANTOMS = 100_000
 
 
 class Estimate(NamedTuple):
-    """NaN stands for undefined: a value with no phantom, or an interval with fewer than two."""
+    """A value and its 95% interval from ``n`` phantoms. The value is NaN with none, and the interval with under two."""
 
     value: float
     ci_low: float
@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """The variance of a mean, in two parts."""
+    """The variance of a mean, split into a part due to training seeds and a part due to phantoms."""
 
     by_seed: float
     by_phantom: float
@@ -38,25 +38,25 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Spread":
-        """From (seeds, phantoms) values. What varies with both together is in the seeds' part."""
+        """Estimate both parts from (seeds, phantoms) values. Their interaction is included in the seeds' part."""
         seeds, phantoms = values.shape
         if phantoms < 2:
             return cls(np.nan, np.nan, seeds, phantoms)
         by_phantom = float(values.mean(axis=0).var(ddof=1) / phantoms)
         if seeds == 1:
             return cls(0.0, by_phantom, seeds, phantoms)
-        rest = float((values - values.mean(axis=0)).var(axis=1, ddof=1).sum() / (seeds - 1) / values.size)
-        return cls(float(values.mean(axis=1).var(ddof=1) / seeds), max(by_phantom - rest, 0), seeds, phantoms)
+        interaction = float((values - values.mean(axis=0)).var(axis=1, ddof=1).sum() / (seeds - 1) / values.size)
+        return cls(float(values.mean(axis=1).var(ddof=1) / seeds), max(by_phantom - interaction, 0), seeds, phantoms)
 
     def reach(self, level: float = 0.05) -> float:
-        """Half the width of the interval that leaves out this share."""
+        """Return the half-width of the two-sided confidence interval at the significance ``level``."""
         if not (total := self.by_seed + self.by_phantom) > 0:
             return total
         counts = np.maximum(np.subtract([self.seeds, self.phantoms], 1), 1)
         return float(-special.stdtrit(counts, level / 2) @ [self.by_seed, self.by_phantom] / np.sqrt(total))
 
     def p_value(self, difference: float) -> float:
-        """The level at which the interval would just reach zero."""
+        """Return the two-sided p-value: the level at which the interval around ``difference`` just touches zero."""
         if np.isnan(difference + self.by_phantom):
             return np.nan
         if abs(difference) <= self.reach(1 - 1e-9):
@@ -67,60 +67,67 @@ class Spread(NamedTuple):
 
 
 def defined(values: np.ndarray) -> np.ndarray:
-    """The phantoms, along the last axis, on which every value is defined."""
+    """Return (..., phantoms) values without the phantoms for which any value is NaN."""
     return values[..., ~np.isnan(values.reshape(-1, values.shape[-1])).any(axis=0)]
 
 
 def mean_estimate(values: np.ndarray, bounds: Bounds = (-np.inf, np.inf)) -> Estimate:
-    """The mean of (seeds, phantoms) values, over the phantoms on which it is defined."""
+    """Return the mean of (seeds, phantoms) values and its interval, over the phantoms for which it is defined."""
     if not (values := defined(values)).size:
         return Estimate(np.nan, np.nan, np.nan, 0)
     return _around(float(values.mean()), values, bounds)
 
 
 def pooled_auc_estimate(counts: np.ndarray) -> Estimate:
-    """The AUC of all phantoms' voxels together, from (seeds, phantoms, 2, levels) histograms."""
+    """Return the AUC of all voxels pooled, with its interval, from (seeds, phantoms, 2, levels) histograms."""
     if np.isnan(value := float(metrics.auc(counts.sum(axis=1)).mean())):
         return Estimate(value, value, value, 0)
     return _around(value, pseudovalues(metrics.auc, counts), (0, 1))
 
 
 def roc_band(counts: np.ndarray, fpr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The interval of the pooled curve's true positive rate at each ``fpr``, from the same histograms."""
+    """Return the lower and upper limits of the pooled ROC curve's true positive rate at each ``fpr``.
+
+    ``counts`` holds (seeds, phantoms, 2, levels) histograms.
+    """
 
     def rates(pooled: np.ndarray) -> np.ndarray:
-        x, y = (np.append(0, each[::-1]) for each in metrics.roc(pooled))
+        x, y = (np.append(0, rate[::-1]) for rate in metrics.roc(pooled))
         return np.interp(fpr, x, y)
 
     values = pseudovalues(rates, counts)
-    reach = np.array([Spread.of(values[..., k]).reach() for k in range(len(fpr))])
-    return np.clip(values.mean(axis=(0, 1)) - reach, 0, 1), np.clip(values.mean(axis=(0, 1)) + reach, 0, 1)
+    half_width = np.array([Spread.of(values[..., k]).reach() for k in range(len(fpr))])
+    return np.clip(values.mean(axis=(0, 1)) - half_width, 0, 1), np.clip(values.mean(axis=(0, 1)) + half_width, 0, 1)
 
 
 def pseudovalues(statistic: Callable[[np.ndarray], np.ndarray], counts: np.ndarray) -> np.ndarray:
-    """(seeds, phantoms, ...) values whose mean is the pooled statistic, and which vary as the jackknife says."""
-    found = []
+    """Return (seeds, phantoms, ...) jackknife pseudovalues of a statistic, centred on its pooled value for each seed.
+
+    ``counts`` is (seeds, phantoms, ...), and ``statistic`` is applied to its sums over phantoms.
+    """
+    values = []
     for seed, total in zip(counts, counts.sum(axis=1), strict=True):
-        without = np.array([statistic(total - each) for each in seed])
-        found.append(statistic(total) + (len(seed) - 1) * (without.mean(axis=0) - without))
-    return np.array(found)
+        without = np.array([statistic(total - phantom) for phantom in seed])
+        values.append(statistic(total) + (len(seed) - 1) * (without.mean(axis=0) - without))
+    return np.array(values)
 
 
 def phantoms_needed(differences: np.ndarray, wanted: float, power: float = 0.8) -> float:
-    """How many test phantoms would show a true difference of ``wanted`` at the 5% level, with the same seeds.
+    """Return the number of test phantoms needed to detect a true difference of ``wanted`` at the 5% level.
 
-    ``differences`` are paired, (seeds, phantoms). It is infinite where training noise alone is too large.
+    ``differences`` are paired, as (seeds, phantoms), and the number of seeds stays the same. The result is infinite if
+    training noise alone is too large, and NaN with fewer than two phantoms.
     """
     seeds, phantoms = differences.shape
     if phantoms < 2:
         return np.nan
     spread = Spread.of(differences)
-    each = float(differences.mean(axis=0).var(ddof=1))
-    lasting = max(spread.by_seed + spread.by_phantom - each / phantoms, 0)
+    phantom_variance = float(differences.mean(axis=0).var(ddof=1))
+    seed_variance = max(spread.by_seed + spread.by_phantom - phantom_variance / phantoms, 0)
 
     def smallest(count: int) -> float:
-        then = Spread(lasting, each / count, seeds, count)
-        return then.reach() + then.reach(2 * (1 - power))
+        projected = Spread(seed_variance, phantom_variance / count, seeds, count)
+        return projected.reach() + projected.reach(2 * (1 - power))
 
     low, high = 1, _MOST_PHANTOMS
     if smallest(high) > abs(wanted):
@@ -132,26 +139,29 @@ def phantoms_needed(differences: np.ndarray, wanted: float, power: float = 0.8) 
 
 
 def _around(value: float, values: np.ndarray, bounds: Bounds) -> Estimate:
-    reach = Spread.of(values).reach()
-    low, high = np.clip([value - reach, value + reach], *bounds).tolist()
+    half_width = Spread.of(values).reach()
+    low, high = np.clip([value - half_width, value + half_width], *bounds).tolist()
     return Estimate(value, low, high, values.shape[1])
 
 
 def auc_pseudovalues(scores: np.ndarray, truth: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each of the sorted ``groups``, a value that varies as the jackknife says. Their mean is the scores' AUC."""
+    """Return a jackknife pseudovalue of the AUC for each distinct group, in sorted order. Their mean is the AUC.
+
+    ``scores``, ``truth`` and ``groups`` have one entry per case.
+    """
     names, index = np.unique(groups, return_inverse=True)
     counts = np.array([np.bincount(index[truth == kind], minlength=len(names)) for kind in (0, 1)], float)
-    wins, own = np.zeros(len(scores)), np.zeros(len(names))
+    wins, within_group = np.zeros(len(scores)), np.zeros(len(names))
     for kind in (0, 1):
-        others, held = np.sort(scores[truth != kind]), scores[truth == kind]
-        below = (np.searchsorted(others, held, "left") + np.searchsorted(others, held, "right")) / 2
+        others, class_scores = np.sort(scores[truth != kind]), scores[truth == kind]
+        below = (np.searchsorted(others, class_scores, "left") + np.searchsorted(others, class_scores, "right")) / 2
         wins[truth == kind] = below if kind else len(others) - below
     for group in np.flatnonzero(counts.all(axis=0)):
         high, low = (scores[(index == group) & (truth == kind)] for kind in (1, 0))
-        own[group] = (1 + np.sign(high[:, None] - low)).sum() / 2
+        within_group[group] = (1 + np.sign(high[:, None] - low)).sum() / 2
     total, sizes = wins.sum() / 2, counts.sum(axis=1)
-    without = metrics.ratio(total - np.bincount(index, wins) + own, (sizes[:, None] - counts).prod(axis=0))
-    whole = metrics.ratio(total, sizes.prod())
-    # A group that holds all of one class cannot be left out, and then says nothing of the spread.
-    without = np.where(np.isnan(without), whole, without)
-    return whole + (len(names) - 1) * (without.mean() - without)
+    without = metrics.ratio(total - np.bincount(index, wins) + within_group, (sizes[:, None] - counts).prod(axis=0))
+    auc = metrics.ratio(total, sizes.prod())
+    # A group that holds all of one class cannot be left out, so the full AUC stands in for that estimate.
+    without = np.where(np.isnan(without), auc, without)
+    return auc + (len(names) - 1) * (without.mean() - without)

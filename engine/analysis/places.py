@@ -11,7 +11,10 @@ TITLES = {"depth": "Height above the middle plane, mm", "boundary": "Distance fr
 
 
 def boundary_bands(truth: np.ndarray, grid: Grid) -> Volume:
-    """For each voxel, the band of `BOUNDARY_EDGES_MM` that holds its distance to the nearest of the other class."""
+    """Return each voxel's band in `BOUNDARY_EDGES_MM`, by its distance to the nearest voxel of the other class.
+
+    ``truth`` is a boolean (z, y, x) array on ``grid``.
+    """
     bands = np.full(truth.shape, len(BOUNDARY_EDGES_MM) - 1, np.uint8)
     if truth.any() and not truth.all():
         for part in (truth, ~truth):
@@ -22,16 +25,23 @@ def boundary_bands(truth: np.ndarray, grid: Grid) -> Volume:
 
 
 def count_errors(outcomes: np.ndarray, inside: np.ndarray, bands: Volume) -> list[tuple[object, ...]]:
-    """Rows of what is varied, where a band begins, and its voxels, false positives and false negatives.
+    """Return a row for each occupied band: (variable, lower edge in mm, voxels, false positives, false negatives).
 
-    ``outcomes`` holds 0 to 3 for TN, TP, FP and FN.
+    The variable is "depth" or "boundary". ``outcomes`` is (z, y, x) and holds 0 to 3 for TN, TP, FP and FN. Only the
+    voxels in the mask ``inside`` are counted.
     """
     heights = bands.grid.centres_mm(0) - bands.grid.centres_mm(0).mean()
     steps = np.floor(heights / DEPTH_STEP_MM + 0.5 + 1e-9).astype(np.int16)
     depths = (np.arange(steps[0], steps[-1] + 1) - 0.5) * DEPTH_STEP_MM
     by_depth = np.broadcast_to((steps - steps[0])[:, None, None], inside.shape)
     rows = []
-    for name, places, edges in (("depth", by_depth, depths), ("boundary", bands.data, BOUNDARY_EDGES_MM)):
-        counts = np.bincount(4 * places[inside] + outcomes[inside], minlength=4 * len(edges)).reshape(-1, 4).tolist()
-        rows += [(name, float(at), sum(held), *held[2:]) for at, held in zip(edges, counts, strict=True) if any(held)]
+    for name, band_indices, edges in (("depth", by_depth, depths), ("boundary", bands.data, BOUNDARY_EDGES_MM)):
+        counts = (
+            np.bincount(4 * band_indices[inside] + outcomes[inside], minlength=4 * len(edges)).reshape(-1, 4).tolist()
+        )
+        rows += [
+            (name, float(edge_mm), sum(band_counts), *band_counts[2:])
+            for edge_mm, band_counts in zip(edges, counts, strict=True)
+            if any(band_counts)
+        ]
     return rows

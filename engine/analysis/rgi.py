@@ -1,8 +1,8 @@
 """Segmentation by the radial gradient index (Kupinski and Giger 1998), in 2D and 3D.
 
-The image is multiplied by a weight around a seed. Of the regions that thresholds leave joined to the seed, the best is
-that whose margin's gradients point most nearly at it. The gradients are those of the image itself, so the weight
-alone makes nothing look like a sphere.
+The image is multiplied by a weight around a seed, and each threshold then gives a region connected to the seed. The
+best region is the one whose margin gradients point most directly at the seed. The gradients come from the unweighted
+image, so the weight alone cannot make a region look like a sphere.
 """
 
 from typing import Literal
@@ -17,7 +17,7 @@ from deepvct.engine.volume import Volume
 Weight = Literal["gaussian", "cube", "cone"]
 _BLUR_MM, _SEED_MM, _LEAST_RADIUS_MM = 0.5, 1.5, 1.5
 _LOWEST = 0.03
-"""Of the weighted value at the seed: no threshold is lower."""
+"""The lowest threshold, as a fraction of the weighted value at the seed."""
 
 
 class Seeded:
@@ -28,9 +28,12 @@ class Seeded:
         index = np.floor((np.asarray(seed_mm) - grid.low_mm) / grid.spacing_mm).astype(int)
         if ((index < 0) | (index >= grid.shape)).any():
             raise InputError("The seed lies outside the image. Choose a point within it.")
-        reach = np.ceil(side_mm / 2 / np.array(grid.spacing_mm)).astype(int)
+        half_widths = np.ceil(side_mm / 2 / np.array(grid.spacing_mm)).astype(int)
         self._shape, self._side_mm = grid.shape, side_mm
-        self._box = tuple(slice(max(at - far, 0), at + far + 1) for at, far in zip(index, reach, strict=True))
+        self._box = tuple(
+            slice(max(centre - half_width, 0), centre + half_width + 1)
+            for centre, half_width in zip(index, half_widths, strict=True)
+        )
         values = image.data[self._box].astype(np.float32)
         if not np.isfinite(values).all():
             raise InputError("The image holds NaN or infinity around the seed. Replace those values.")
@@ -38,24 +41,27 @@ class Seeded:
         self._offsets = np.ix_(
             *((grid.centres_mm(k)[self._box[k]] - seed_mm[k]).astype(np.float32) * (k in axes) for k in range(3))
         )
-        self._distance = np.sqrt(sum(each**2 for each in self._offsets))
+        self._distance = np.sqrt(sum(offset**2 for offset in self._offsets))
         self._seed, spacing = tuple(index - [part.start for part in self._box]), np.array(grid.spacing_mm)
         self._least = (
             {2: np.pi, 3: 4 * np.pi / 3}.get(len(axes), 1) * _LEAST_RADIUS_MM ** len(axes) / spacing[axes].prod()
         )
         smooth = ndimage.gaussian_filter(values, _BLUR_MM / spacing)
         slopes = [np.gradient(smooth, np.float32(spacing[axis]), axis=axis) for axis in axes]
-        self._size = np.sqrt(sum((each**2 for each in slopes), np.zeros_like(smooth)))
+        self._size = np.sqrt(sum((slope**2 for slope in slopes), np.zeros_like(smooth)))
         inward = -sum((slope * self._offsets[k] for slope, k in zip(slopes, axes, strict=True)), np.zeros_like(smooth))
         self._inward = inward / np.maximum(self._distance, 1e-6)
-        # From the darker tissue around it up to the seed's own brightness. Air is far darker, and is cut off.
+        # Scale from the darker surrounding tissue (0) to the seed's brightness (1). Air is far darker, and is clipped.
         top = float(smooth[self._distance <= max(_SEED_MM, self._distance[self._seed])].mean())
         self._scaled = np.clip((smooth - (floor := _floor(smooth, top))) / max(top - floor, 1e-30), 0, 1) * (
             top > floor
         )
 
     def segment(self, weight: Weight = "gaussian", width_mm: float = 7.0) -> tuple[np.ndarray, float]:
-        """The mask on the whole image, and its index. Where nothing is brighter than its surroundings it is empty."""
+        """Return the lesion's boolean (z, y, x) mask on the whole image, and its radial gradient index.
+
+        If nothing is brighter than its surroundings, the mask is empty and the index is NaN.
+        """
         weighted, mask = self._scaled * self.weight(weight, width_mm, self._side_mm), np.zeros(self._shape, bool)
         levels = np.rint(255 * weighted).astype(np.uint8) * (weighted > _LOWEST)
         levels[self._seed] = max(levels[self._seed], levels[self._distance <= _SEED_MM].max(initial=0))
@@ -66,9 +72,9 @@ class Seeded:
         # A voxel is in the margin at each threshold that holds it but not its lowest neighbour.
         lowest = joined.copy()
         for axis in self._axes:
-            own, low = joined.swapaxes(0, axis), lowest.swapaxes(0, axis)
-            low[1:], low[[0, -1]] = np.minimum(low[1:], own[:-1]), 0
-            low[:-1] = np.minimum(low[:-1], own[1:])
+            joined_view, low = joined.swapaxes(0, axis), lowest.swapaxes(0, axis)
+            low[1:], low[[0, -1]] = np.minimum(low[1:], joined_view[:-1]), 0
+            low[:-1] = np.minimum(low[:-1], joined_view[1:])
         rim = joined > lowest
 
         def on_margin(values: np.ndarray) -> np.ndarray:
@@ -80,14 +86,18 @@ class Seeded:
         if not (usable.any() and voxels[0]):
             return mask, np.nan
         best = int(np.argmax(np.where(usable, inward / np.maximum(size, 1e-30), -np.inf)))
-        found = joined > best
-        box = ndimage.find_objects(found.view(np.uint8))[0]
-        tight = found[box].squeeze(tuple(set(range(3)) - set(self._axes)))
-        mask[self._box][box] = ndimage.binary_fill_holes(tight).reshape(found[box].shape)
+        region = joined > best
+        box = ndimage.find_objects(region.view(np.uint8))[0]
+        tight = region[box].squeeze(tuple(set(range(3)) - set(self._axes)))
+        mask[self._box][box] = ndimage.binary_fill_holes(tight).reshape(region[box].shape)
         return mask, float(inward[best] / size[best])
 
     def weight(self, kind: Weight, width_mm: float, side_mm: float) -> np.ndarray:
-        """The cube is a Gaussian of the greatest distance along an axis; the cone falls to 0 at the volume's faces."""
+        """Return the (z, y, x) weight, from 0 to 1, of each voxel in the box around the seed.
+
+        The "gaussian" has a standard deviation of ``width_mm``, and the "cube" is the same function of the greatest
+        distance along any axis. The "cone" falls linearly to 0 at the faces of a box of side ``side_mm``.
+        """
         if kind == "cone":
             return np.maximum(1 - 2 * self._distance / side_mm, 0)
         z, y, x = map(np.abs, self._offsets)
@@ -97,8 +107,8 @@ class Seeded:
 
 
 def _floor(values: np.ndarray, top: float) -> float:
-    """The tenth percentile of what is not air, which lies many times further under the seed than the median does."""
-    some = values.ravel()[:: 1 + values.size // 20_000]
-    upper = float(np.quantile(some, 0.75))
-    near = some[some > upper - 4 * (np.quantile(some, 0.98) - np.quantile(some, 0.5)) - 2 * abs(top - upper)]
-    return float(np.quantile(near if near.size else some, 0.1))
+    """Return the tenth percentile, leaving out air, which lies many times further below the seed than the median."""
+    sample = values.ravel()[:: 1 + values.size // 20_000]
+    upper = float(np.quantile(sample, 0.75))
+    tissue = sample[sample > upper - 4 * (np.quantile(sample, 0.98) - np.quantile(sample, 0.5)) - 2 * abs(top - upper)]
+    return float(np.quantile(tissue if tissue.size else sample, 0.1))
