@@ -1,1 +1,1 @@
-"""The hot loops, each as numba and as CUDA C behind one function that takes plain arrays and a device."""
+"""The hot loops. Each has numba and CUDA C versions behind one function that takes plain arrays and a device."""

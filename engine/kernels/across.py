@@ -1,7 +1,8 @@
-"""Resampling by area along x, eight rows at a time.
+"""Area-weighted resampling along x, eight rows at a time.
 
-Along x each cell needs pixels of its own, which no vector load can gather. So eight rows are turned, to put the same
-pixel of all eight into one vector. Their totals are (cells + 8, 8), and stay turned until they are written.
+Along x, each cell reads different pixels, which no vector load can gather. Eight rows are therefore transposed, so that
+one vector holds the same pixel of all eight. Their totals have shape (cells + 8, 8), and stay transposed until they are
+written.
 """
 
 import numpy as np
@@ -13,12 +14,13 @@ from deepvct.engine.volume import Array
 
 @inline
 def overlap(low: float, high: float, pixel: int) -> float:
+    """Return the length, in pixels, of the part of the interval from ``low`` to ``high`` that lies in a pixel."""
     return max(min(high, pixel + 1.0) - max(low, np.float64(pixel)), 0.0)
 
 
 @inline
 def _transpose(source: Array, start: int, stride: int, target: Array, at: int, target_stride: int) -> None:
-    """Copy a square of eight by eight, with its rows and columns exchanged."""
+    """Copy an 8 × 8 block with its rows and columns exchanged."""
     s, i, n = source, start, stride
     top = load(s, i), load(s, i + n), load(s, i + 2 * n), load(s, i + 3 * n)
     bottom = load(s, i + 4 * n), load(s, i + 5 * n), load(s, i + 6 * n), load(s, i + 7 * n)
@@ -29,13 +31,13 @@ def _transpose(source: Array, start: int, stride: int, target: Array, at: int, t
 
 @inline
 def count_taps(step: float, width: int) -> int:
-    """An even number of pixels that no cell covers more than."""
+    """Return an even upper bound on the number of pixels that a cell ``step`` pixels wide can cover."""
     return (min(int(step), width) + 3) // 2 * 2
 
 
 @helper
 def make_room(width: int, cells: int, taps: int) -> tuple[Array, Array, Array, Array]:
-    """The working arrays: ``firsts``, ``weights``, ``lines`` and ``columns``."""
+    """Allocate and return the working arrays ``firsts``, ``weights``, ``lines`` and ``columns``."""
     lines = np.zeros((LANES, (max(width, cells) // LANES + 1) * LANES), np.float32)
     columns = np.zeros((width + taps + LANES, LANES), np.float32)
     return np.empty(cells, np.int32), np.empty((taps, cells), np.float32), lines, columns
@@ -43,7 +45,7 @@ def make_room(width: int, cells: int, taps: int) -> tuple[Array, Array, Array, A
 
 @helper
 def weigh_columns(start: float, step: float, width: int, firsts: Array, weights: Array) -> None:
-    """For each cell, the first pixel under it, and its share in that pixel and the following ones."""
+    """Fill ``firsts`` with each cell's first pixel, and ``weights`` (taps, cells) with its fraction in each pixel."""
     for j in range(len(firsts)):
         firsts[j] = np.int32(min(max(start + np.int32(j) * step, 0.0), np.float64(width)))
     for k in range(len(weights)):
@@ -57,7 +59,7 @@ def add_across(lines: Array, width: int, firsts: Array, weights: Array, columns:
     """Resample the first ``width`` pixels of eight lines, and add them to the totals."""
     for x in range(0, width, LANES):
         _transpose(lines, x, lines.shape[1], columns, x * LANES, LANES)
-    for x in range(width, width + LANES):  # What came along from beyond the last pixel.
+    for x in range(width, width + LANES):  # Clear what was copied from beyond the last pixel.
         store(columns, x * LANES, spread(0))
     for k in range(0, len(weights), 2):
         near, far = weights[k], weights[k + 1]
@@ -69,7 +71,7 @@ def add_across(lines: Array, width: int, firsts: Array, weights: Array, columns:
 
 @helper
 def write_rows(totals: Array, lines: Array, out: Array) -> None:
-    """Turn the totals back, by way of ``lines``, into as many of their rows as ``out`` has."""
+    """Transpose the totals back into the rows of ``out`` (at most eight), using ``lines`` as scratch space."""
     for j in range(0, out.shape[1], LANES):
         _transpose(totals, j * LANES, LANES, lines, j, lines.shape[1])
     for row in range(len(out)):

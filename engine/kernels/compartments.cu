@@ -1,5 +1,5 @@
 // The compartment phantom; compartments.py has the formulas.
-// A list of seeds is its length followed by their indices. A leaf whose list is full uses its block's.
+// A list of seeds is its length followed by their indices. A leaf whose list overflows uses its block's list.
 
 enum { AIR, SKIN, ADIPOSE, DENSE, LIGAMENT };
 enum { BLOCK = 32, LEAF = 8, LEAF_LIST = 16, LIGAMENT_KINDS = 4 };
@@ -29,7 +29,7 @@ HELPER i64 block_of(Corner at, i64 ny, i64 nx) {
     return ((i64)(at.z / BLOCK) * cubes(ny, BLOCK) + at.y / BLOCK) * cubes(nx, BLOCK) + at.x / BLOCK;
 }
 
-// Lists the seeds that can matter in a cube, out of those given, or out of all where there is no list.
+// Lists the seeds that can matter in a cube. The candidates are those in `given`, or all seeds if it is null.
 HELPER void cull(const Seed* seeds, const u16* given, int count, Corner at, int side, float reach, u16* kept,
                  int room) {
     const float r = (side - 1) * 0.5f, z = at.z + r, y = at.y + r, x = at.x + r;
@@ -109,7 +109,7 @@ HELPER u8 label_at(const Seed* seeds, const u16* list, float z, float y, float x
     return nearest < square(thin + step * kind) ? LIGAMENT + kind : (int)seeds[best].label;
 }
 
-// One thread for each column of a leaf, so that a warp shares its list and writes whole rows.
+// Each thread fills one column of a leaf, so that a warp shares its list and writes whole rows.
 KERNEL fill_leaves(i64 threads, const float* seeds, i64 count, i64 first, i64 nz, i64 ny, i64 nx,
                    const u16* block_lists, const u16* leaf_lists, double thin, double step, const int* inner,
                    const int* outer, u8* labels) {

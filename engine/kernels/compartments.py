@@ -1,9 +1,9 @@
 """Label each voxel by the seed that scores highest there.
 
-Seed j, at m, scores F(x) = c - (x - m)' P (x - m) / 2. To first order its border with the best seed lies
-|F_best - F_j| / |grad(F_best - F_j)| away, and a voxel within half a ligament's thickness of the nearest border is
-ligament. Blocks of voxels drop the seeds whose border provably stays further off, so that a leaf of 8³ voxels
-compares two or three seeds in place of a thousand. All lengths here are in voxels.
+Seed j, centred at m, scores F(x) = c - (x - m)' P (x - m) / 2. To first order, its border with the best seed lies at a
+distance of |F_best - F_j| / |grad(F_best - F_j)|, and a voxel within half a ligament's thickness of the nearest border
+is ligament. Each block of voxels culls the seeds whose border provably stays further away, so that a leaf of 8³ voxels
+compares two or three seeds instead of a thousand. All lengths here are in voxels.
 """
 
 import numpy as np
@@ -22,11 +22,11 @@ Z, Y, X, PZZ, PYY, PXX, PZY, PZX, PYX, PEAK, LABEL = range(11)
 
 _BLOCK, _BRANCH, _LEAF = 64, 16, LANES
 _ALONG_ROW = np.arange(LANES, dtype=np.float32)
-_CARD_BLOCK, _CARD_LIST = 32, 16
+_GPU_BLOCK, _GPU_LIST = 32, 16
 
 
 def seed_table(centres: np.ndarray, precisions: np.ndarray, peaks: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Pack m (n, 3), P (n, 3, 3), c (n,) and the seeds' labels (n,) for `label_compartments`."""
+    """Pack m (n, 3), P (n, 3, 3), c (n,) and the labels (n,) into the (n, 11) seed table of `label_compartments`."""
     triangle = precisions[:, [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
     return np.column_stack([centres, triangle, peaks, labels]).astype(np.float32)
 
@@ -39,14 +39,14 @@ def label_compartments(
     columns: int,
     device: Device = CPU,
 ) -> Array:
-    """Make the (z, y, x) labels of a compartment phantom.
+    """Return the (z, y, x) uint8 labels of a compartment phantom.
 
     Parameters
     ----------
     seeds
-        From `seed_table`.
+        The (n, 11) table from `seed_table`.
     half_thickness
-        Of the first and of the last kind of ligament. Seeds i and j are parted by kind (i + j) mod 4.
+        Half the thickness of the first and of the last kind of ligament. Kind (i + j) mod 4 separates seeds i and j.
     inner, outer
         For each (z, y) row, the number of voxels from the chest wall to the skin, and to the air.
     columns
@@ -60,38 +60,38 @@ def label_compartments(
         _fill(seeds, np.float32(thin), np.float32(step), inner, outer, labels)
         return labels
     slabs = list(device.slabs(len(inner), inner.shape[1] * columns))
-    parts = (_fill_on_card(seeds, thin, step, inner[slab], outer[slab], slab.start, columns, device) for slab in slabs)
+    parts = (_fill_on_gpu(seeds, thin, step, inner[slab], outer[slab], slab.start, columns, device) for slab in slabs)
     return next(parts) if len(slabs) == 1 else np.concatenate([device.get(part) for part in parts])
 
 
-def _fill_on_card(
-    seeds: Array, thin: float, step: float, inner: Array, outer: Array, first: int, columns: int, card: CudaDevice
+def _fill_on_gpu(
+    seeds: Array, thin: float, step: float, inner: Array, outer: Array, first: int, columns: int, gpu: CudaDevice
 ) -> Array:
-    xp = card.xp
+    xp = gpu.xp
     shape = (*inner.shape, columns)
-    reach = max(thin, thin + step * (LIGAMENT_KINDS - 1))
-    blocks, leaves = (int(np.prod(-(-np.array(shape) // side))) for side in (_CARD_BLOCK, _LEAF))
+    margin = max(thin, thin + step * (LIGAMENT_KINDS - 1))
+    blocks, leaves = (int(np.prod(-(-np.array(shape) // side))) for side in (_GPU_BLOCK, _LEAF))
     block_lists = xp.empty((blocks, len(seeds) + 1), np.uint16)
-    leaf_lists = xp.empty((leaves, _CARD_LIST), np.uint16)
+    leaf_lists = xp.empty((leaves, _GPU_LIST), np.uint16)
     labels = xp.empty(shape, np.uint8)
-    shared = (card.put(seeds), len(seeds), first, *shape, block_lists)
-    card.launch("compartments", "cull_blocks", blocks, *shared, reach)
-    card.launch("compartments", "cull_leaves", leaves, *shared, reach, leaf_lists)
+    shared = (gpu.put(seeds), len(seeds), first, *shape, block_lists)
+    gpu.launch("compartments", "cull_blocks", blocks, *shared, margin)
+    gpu.launch("compartments", "cull_leaves", leaves, *shared, margin, leaf_lists)
     rows = leaves * _LEAF**2
-    card.launch("compartments", "fill_leaves", rows, *shared, leaf_lists, thin, step, inner, outer, labels)
+    gpu.launch("compartments", "fill_leaves", rows, *shared, leaf_lists, thin, step, inner, outer, labels)
     return labels
 
 
 @inline
 def _row(seeds: Array, j: int) -> tuple[Array, ...]:
-    """A seed as plain numbers, which stay in registers through a loop."""
+    """Return a seed as scalars, which stay in registers throughout a loop."""
     s = seeds
     return s[j, Z], s[j, Y], s[j, X], s[j, PZZ], s[j, PYY], s[j, PXX], s[j, PZY], s[j, PZX], s[j, PYX], s[j, PEAK]
 
 
 @inline
 def _score(seed: Array, z: Array, y: Array, x: Array) -> tuple[Array, Array, Array, Array]:
-    """F, and its downhill slope P (x - m)."""
+    """Return the score F and the three components of its negative gradient, P (x - m)."""
     dz, dy, dx = z - seed[Z], y - seed[Y], x - seed[X]
     gz = seed[PZX] * dx + seed[PZZ] * dz + seed[PZY] * dy
     gy = seed[PYX] * dx + seed[PZY] * dz + seed[PYY] * dy
@@ -105,31 +105,32 @@ def _length_squared(z: Array, y: Array, x: Array) -> Array:
 
 
 @inline
-def _reach(thin: Array, step: Array) -> Array:
+def _margin(thin: Array, step: Array) -> Array:
+    """Return half the thickness of the thickest kind of ligament."""
     return max(thin, thin + step * (LIGAMENT_KINDS - 1))
 
 
 @helper
 def _cull(
-    seeds: Array, given: Array, count: int, z0: int, y0: int, x0: int, side: int, reach: float, kept: Array
+    seeds: Array, candidates: Array, count: int, z0: int, y0: int, x0: int, side: int, margin: float, kept: Array
 ) -> int:
-    """Keep the seeds that can win in a cube, or come within reach of it. Returns how many.
+    """List in ``kept`` the seeds that can win in a cube or within ``margin`` of it, and return their number.
 
-    The lead of the centre's best seed over another is a quadratic, so its least value and its steepest slope in
-    the cube can both be bounded.
+    The lead of the centre's best seed over another seed is a quadratic, so both its minimum and its steepest slope in
+    the cube can be bounded.
     """
     r = (side - 1) / 2
     z, y, x = z0 + r, y0 + r, x0 + r
     top, winner = -np.inf, 0
     for k in range(count):
-        score = _score(_row(seeds, given[k]), z, y, x)[0]
+        score = _score(_row(seeds, candidates[k]), z, y, x)[0]
         if score > top:
-            top, winner = score, given[k]
+            top, winner = score, candidates[k]
     best = _row(seeds, winner)
     _, bz, by, bx = _score(best, z, y, x)
     total = 0
     for k in range(count):
-        seed = _row(seeds, given[k])
+        seed = _row(seeds, candidates[k])
         score, gz, gy, gx = _score(seed, z, y, x)
         gz, gy, gx = abs(gz - bz), abs(gy - by), abs(gx - bx)
         zz, yy, xx = best[PZZ] - seed[PZZ], best[PYY] - seed[PYY], best[PXX] - seed[PXX]
@@ -138,8 +139,8 @@ def _cull(
         least = top - score - r * (gz + gy + gx) - r * r * bend
         steepest = (gz + r * (abs(zz) + zy + zx)) ** 2 + (gy + r * (abs(yy) + zy + yx)) ** 2
         steepest += (gx + r * (abs(xx) + zx + yx)) ** 2
-        kept[total] = given[k]
-        total += (least <= 0) | (least * least <= reach * reach * steepest)
+        kept[total] = candidates[k]
+        total += (least <= 0) | (least * least <= margin * margin * steepest)
     return total
 
 
@@ -158,7 +159,7 @@ def _row_start(beam: Array, z: int, y: int) -> int:
 
 @helper
 def _fill_pair(seeds: Array, pair: Array, z0: int, y0: int, x0: int, thin: Array, step: Array, beam: Array) -> None:
-    """The commonest leaf, which two seeds share."""
+    """Label a leaf that has exactly two candidate seeds, which is the commonest case."""
     first, second = _row(seeds, pair[0]), _row(seeds, pair[1])
     first_label, second_label = seeds[pair[0], LABEL], seeds[pair[1], LABEL]
     kind = np.float32((pair[0] + pair[1]) % LIGAMENT_KINDS)
@@ -177,7 +178,7 @@ def _fill_pair(seeds: Array, pair: Array, z0: int, y0: int, x0: int, thin: Array
 def _fill_crowd(
     seeds: Array, kept: Array, count: int, z0: int, y0: int, x0: int, thin: Array, step: Array, work: Array, beam: Array
 ) -> None:
-    """A leaf with any number of seeds: find each voxel's best, and then its nearest border."""
+    """Label a leaf with any number of seeds, by finding each voxel's best seed and then its nearest border."""
     x = load(_ALONG_ROW, 0) + x0
     for z in range(z0, z0 + _LEAF):
         for y in range(y0, y0 + _LEAF):
@@ -208,24 +209,24 @@ def _fill_crowd(
 def _fill_beam(
     seeds: Array, lists: Array, counts: Array, z0: int, y0: int, depth: int, thin: Array, step: Array, beam: Array
 ) -> None:
-    """Label a row of branches, from the chest wall to a depth. ``lists`` holds the seeds of each block on the way."""
-    reach = _reach(thin, step)
-    of_branch, of_leaf = np.empty_like(lists[0]), np.empty_like(lists[0])
+    """Label a row of branches from the chest wall to ``depth``. ``lists`` holds the seeds of each block along it."""
+    margin = _margin(thin, step)
+    branch_seeds, leaf_seeds = np.empty_like(lists[0]), np.empty_like(lists[0])
     work = np.empty(4 * LANES * counts.max(), np.float32)
     for x0 in range(0, depth, _BRANCH):
-        in_branch = _cull(seeds, lists[x0 // _BLOCK], counts[x0 // _BLOCK], z0, y0, x0, _BRANCH, reach, of_branch)
+        in_branch = _cull(seeds, lists[x0 // _BLOCK], counts[x0 // _BLOCK], z0, y0, x0, _BRANCH, margin, branch_seeds)
         if in_branch == 1:
-            _fill_evenly(seeds[of_branch[0], LABEL], z0, y0, x0, _BRANCH, beam)
+            _fill_evenly(seeds[branch_seeds[0], LABEL], z0, y0, x0, _BRANCH, beam)
             continue
         for octant in range(8):
             z, y, x = z0 + octant // 4 * _LEAF, y0 + octant // 2 % 2 * _LEAF, x0 + octant % 2 * _LEAF
-            count = _cull(seeds, of_branch, in_branch, z, y, x, _LEAF, reach, of_leaf)
+            count = _cull(seeds, branch_seeds, in_branch, z, y, x, _LEAF, margin, leaf_seeds)
             if count == 1:
-                _fill_evenly(seeds[of_leaf[0], LABEL], z, y, x, _LEAF, beam)
+                _fill_evenly(seeds[leaf_seeds[0], LABEL], z, y, x, _LEAF, beam)
             elif count == 2:
-                _fill_pair(seeds, of_leaf, z, y, x, thin, step, beam)
+                _fill_pair(seeds, leaf_seeds, z, y, x, thin, step, beam)
             else:
-                _fill_crowd(seeds, of_leaf, count, z, y, x, thin, step, work, beam)
+                _fill_crowd(seeds, leaf_seeds, count, z, y, x, thin, step, work, beam)
 
 
 @helper
@@ -244,10 +245,10 @@ def _fill_blocks(
 ) -> None:
     """Label a row of blocks, in beams that are thin enough to stay in cache."""
     blocks = inner[z0 : z0 + _BLOCK, y0 : y0 + _BLOCK].max() // _BLOCK + 1
-    everyone = np.arange(len(seeds), dtype=np.uint32)
+    all_seeds = np.arange(len(seeds), dtype=np.uint32)
     lists, counts = np.empty((blocks, len(seeds) + 1), np.uint32), np.empty(blocks, np.int64)
     for k in range(blocks):
-        counts[k] = _cull(seeds, everyone, len(seeds), z0, y0, k * _BLOCK, _BLOCK, _reach(thin, step), lists[k])
+        counts[k] = _cull(seeds, all_seeds, len(seeds), z0, y0, k * _BLOCK, _BLOCK, _margin(thin, step), lists[k])
     beam = np.empty((_BRANCH, _BRANCH, blocks * _BLOCK), np.uint8)
     for z in range(z0, min(z0 + _BLOCK, labels.shape[0]), _BRANCH):
         for y in range(y0, min(y0 + _BLOCK, labels.shape[1]), _BRANCH):

@@ -1,6 +1,6 @@
 // Cone-beam projection and back-projection; see cone.py. A frame is a grid's origin and spacing, and a fan one view.
 
-// Before its start a line holds its first value, and past its end it is zero.
+// Interpolates a line, which repeats its first value before its start and is zero past its end.
 HELPER float along_line(const float* line, int count, float at) {
     at = fmaxf(at, 0);
     const int cell = (int)at;

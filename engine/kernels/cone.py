@@ -1,8 +1,9 @@
 """Cone-beam projection and back-projection, for a source that circles the x axis in the plane x = 0.
 
-The detector's columns run along that axis, as the volume's rows do. So the rays of one detector row meet a row of
-voxels at one magnification: whole rows are blended, which vectorises, and only then stretched. On a processor, rows
-of nearly the same magnification are summed first and stretched once, which moves none by over half a voxel.
+The detector's columns run along that axis, as the volume's rows do, so the rays of one detector row meet a row of
+voxels at a single magnification. Whole rows are therefore blended first, which vectorises, and only then stretched. On
+the CPU, rows of nearly the same magnification are summed and stretched together, which moves none of them by more than
+half a voxel.
 """
 
 import numpy as np
@@ -17,23 +18,29 @@ _MOST_SHIFT = 0.3
 
 
 def fan_table(source: np.ndarray, corner: np.ndarray, row_step: np.ndarray) -> np.ndarray:
-    """(views, 6), in mm: the (z, y) of the source, of the detector's first corner, and of the step to its next row."""
+    """Return a (views, 6) table in mm: the (z, y) of the source, of the detector's corner, and of its row step."""
     return np.column_stack([source[:, :2], corner[:, :2], row_step[:, :2]])
 
 
 def project_cone(volume: Array, grid: Grid, fans: np.ndarray, shape: tuple[int, int], device: Device = CPU) -> Array:
-    """Joseph's line integrals, (views, rows, columns), for square pixels whose first column begins at x = 0."""
+    """Return the line integrals of a volume by Joseph's method, as (views, rows, columns), with lengths in mm.
+
+    The pixels are square, and their first column begins at x = 0.
+    """
     volume, out = device.put(volume, np.float32), device.xp.zeros((len(fans), *shape), np.float32)
     frame = np.array([*grid.origin_mm, *grid.spacing_mm])
     if isinstance(device, CudaDevice):
         device.launch("cone", "project_cone", out.size, volume, *grid.shape, frame, fans, *shape, out)
     else:
-        _project(volume, _reach(volume), frame, CPU.put(fans), out)
+        _project(volume, _row_lengths(volume), frame, CPU.put(fans), out)
     return out
 
 
 def back_project_cone(images: Array, grid: Grid, fans: np.ndarray, weighted: bool, device: Device = CPU) -> Array:
-    """The sum over the views of the images at each voxel's shadow, ``weighted`` by its magnification squared."""
+    """Back-project (views, rows, columns) images, and return their sum over the views as a (z, y, x) volume.
+
+    If ``weighted``, each view is weighted by the square of the voxel's magnification.
+    """
     images, out = device.put(images, np.float32), device.xp.zeros(grid.shape, np.float32)
     frame = np.array([*grid.origin_mm, *grid.spacing_mm])
     if isinstance(device, CudaDevice):
@@ -46,21 +53,21 @@ def back_project_cone(images: Array, grid: Grid, fans: np.ndarray, weighted: boo
 
 
 @threaded
-def _reach(volume: Array) -> Array:
-    """For each row, the number of voxels up to its last that is not zero."""
-    reach = np.zeros(volume.shape[:2], np.int64)
+def _row_lengths(volume: Array) -> Array:
+    """Return, for each (z, y) row, the number of voxels up to and including its last non-zero one."""
+    lengths = np.zeros(volume.shape[:2], np.int64)
     for z in prange(len(volume)):
         for y in range(volume.shape[1]):
             count = volume.shape[2]
             while count and volume[z, y, count - 1] == 0:
                 count -= 1
-            reach[z, y] = count
-    return reach
+            lengths[z, y] = count
+    return lengths
 
 
 @inline
 def _add_rows(line: Array, data: Array, rows: Array, weight: Array, other: Array, low: int, high: int) -> None:
-    """``rows`` holds the first two indices of each of two rows."""
+    """Add a weighted sum of two rows of ``data`` to ``line``. ``rows`` holds the first two indices of each."""
     a, b, c, d = np.uint64(rows[0]), np.uint64(rows[1]), np.uint64(rows[2]), np.uint64(rows[3])
     for k in range(np.uint64(low), np.uint64(high)):
         line[k] += weight * data[a, b, k] + other * data[c, d, k]
@@ -68,25 +75,25 @@ def _add_rows(line: Array, data: Array, rows: Array, weight: Array, other: Array
 
 @borrowing
 def _add_stretched(out: Array, line: Array, start: float, step: float, count: int) -> None:
-    """Add the line at ``start + k * step`` to each ``out[k]``. Before its start it holds its first value."""
+    """Add ``line``, interpolated at ``start + k * step``, to each ``out[k]``. Its first value extends backward."""
     first = min(max(int(np.ceil(-start / step)), 0), len(out))
     for k in range(first):
         out[k] += line[0]
-    begin, pace = np.float32(start), np.float32(step)
+    start32, step32 = np.float32(start), np.float32(step)
     for k in range(np.uint32(first), np.uint32(min(max(int(np.ceil((count - start) / step)), 0), len(out)))):
-        at = max(begin + np.float32(np.int32(k)) * pace, np.float32(0))
+        at = max(start32 + np.float32(np.int32(k)) * step32, np.float32(0))
         cell = np.uint32(np.int32(at))
         out[k] += line[cell] + (at - np.float32(np.int32(cell))) * (line[cell + np.uint32(1)] - line[cell])
 
 
 @threaded
-def _project(volume: Array, reach: Array, frame: Array, fans: Array, out: Array) -> None:
+def _project(volume: Array, row_lengths: Array, frame: Array, fans: Array, out: Array) -> None:
     for view in prange(len(out)):
-        _project_view(volume, reach, frame, fans[view], out[view])
+        _project_view(volume, row_lengths, frame, fans[view], out[view])
 
 
 @helper
-def _project_view(volume: Array, reach: Array, frame: Array, fan: Array, out: Array) -> None:
+def _project_view(volume: Array, row_lengths: Array, frame: Array, fan: Array, out: Array) -> None:
     rows, columns = out.shape
     line, pixel = np.zeros(volume.shape[2] + 2, np.float32), np.hypot(fan[4], fan[5])
     source = ((fan[0] - frame[0]) / frame[3], (fan[1] - frame[1]) / frame[4])
@@ -104,10 +111,10 @@ def _project_view(volume: Array, reach: Array, frame: Array, fan: Array, out: Ar
                 if not -1 < at < last + 1:
                     continue
                 near = int(at + 1) - 1
-                share, a, b = np.float32(at - near), max(near, 0), min(near + 1, last)
+                fraction, a, b = np.float32(at - near), max(near, 0), min(near + 1, last)
                 z0, y0, z1, y1 = (a, plane, b, plane) if axis else (plane, a, plane, b)
-                weight, other = (_ONE - share) * np.float32(near >= 0), share * np.float32(near < last)
-                length = max(reach[z0, y0], reach[z1, y1])
+                weight, other = (_ONE - fraction) * np.float32(near >= 0), fraction * np.float32(near < last)
+                length = max(row_lengths[z0, y0], row_lengths[z1, y1])
                 _add_rows(line, volume, (z0, y0, z1, y1), weight, other, 0, length)
                 count = max(count, length)
             if count:
@@ -126,7 +133,7 @@ def _back_project(images: Array, frame: Array, fans: Array, weighted: bool, out:
 
 @helper
 def _back_project_plane(images: Array, z: float, frame: Array, fans: Array, weighted: bool, out: Array) -> None:
-    """For each row of voxels, the views are chained into bins of magnification, and each bin is stretched once."""
+    """Back-project one plane. For each row, the views are binned by magnification, and each bin is stretched once."""
     views, rows, columns = images.shape
     pixel, start, end = np.hypot(fans[0, 4], fans[0, 5]), frame[2], frame[2] + out.shape[1] * frame[5]
     line, zooms, places = np.zeros(columns + 2, np.float32), np.empty(views), np.empty(views)
@@ -136,10 +143,10 @@ def _back_project_plane(images: Array, z: float, frame: Array, fans: Array, weig
         least, spread = zooms.min(), zooms.max() - zooms.min() + 1e-12
         bins = min(1 + int(spread / least * max(abs(start), abs(end)) / (2 * _MOST_SHIFT * frame[5])), views)
         heads[: bins + 1] = -1
-        for each in range(views):
-            if -1 < places[each] < rows:
-                own = int((zooms[each] - least) * (bins / spread))
-                nexts[each], heads[own] = heads[own], each
+        for view_index in range(views):
+            if -1 < places[view_index] < rows:
+                bin_index = int((zooms[view_index] - least) * (bins / spread))
+                nexts[view_index], heads[bin_index] = heads[bin_index], view_index
         for slot in range(bins + 1):
             view = heads[slot]
             if view < 0:
@@ -149,10 +156,10 @@ def _back_project_plane(images: Array, z: float, frame: Array, fans: Array, weig
             total, count = 0.0, 0
             while view >= 0:
                 near, scale = int(places[view] + 1) - 1, np.float32(zooms[view] ** 2 if weighted else 1.0)
-                share = np.float32(places[view] - near)
+                fraction = np.float32(places[view] - near)
                 weight, other = (
-                    scale * (_ONE - share) * np.float32(near >= 0),
-                    scale * share * np.float32(near < rows - 1),
+                    scale * (_ONE - fraction) * np.float32(near >= 0),
+                    scale * fraction * np.float32(near < rows - 1),
                 )
                 _add_rows(line, images, (view, max(near, 0), view, min(near + 1, rows - 1)), weight, other, low, high)
                 total += zooms[view]
@@ -165,7 +172,7 @@ def _back_project_plane(images: Array, z: float, frame: Array, fans: Array, weig
 
 @borrowing
 def _find_shadows(fans: Array, z: float, y: float, pixel: float, zooms: Array, places: Array) -> None:
-    """In each view, a row of voxels' magnification and the detector's row that it falls on."""
+    """Fill ``zooms`` and ``places`` with a voxel row's magnification and detector row in each view."""
     for view in range(len(fans)):
         to_z, to_y, dz, dy = (
             fans[view, 2] - fans[view, 0],

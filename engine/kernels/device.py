@@ -1,4 +1,4 @@
-"""Where arrays live and kernels run: the processor, or an NVIDIA card through CuPy."""
+"""The devices that hold arrays and run kernels: the CPU, or an NVIDIA GPU through CuPy."""
 
 import functools
 import importlib
@@ -35,7 +35,7 @@ class Parameter(NamedTuple):
 
 
 class Device:
-    """The processor. Array code that is written against ``xp`` and ``fft`` runs on every device."""
+    """The CPU. Array code that is written against ``xp`` and ``fft`` runs on every device."""
 
     kind = "cpu"
     name = "CPU"
@@ -43,14 +43,15 @@ class Device:
 
     @property
     def fft(self) -> Any:
+        """The module with the interface of `scipy.fft` for this device's arrays."""
         return importlib.import_module("scipy.fft")
 
     def put(self, array: Array, dtype: Any = None) -> Array:
-        """The array on this device, in row-major order."""
+        """Return the array on this device, in row-major order. It is copied only if necessary."""
         return self.xp.ascontiguousarray(self.xp.asarray(array, dtype))
 
     def get(self, array: Array) -> np.ndarray:
-        """The array in main memory."""
+        """Return the array in main memory, as a NumPy array."""
         return np.asarray(array)
 
     def wait(self) -> None:
@@ -65,16 +66,16 @@ class CudaDevice(Device):
 
     kind = "cuda"
     volume_bytes: int
-    """The largest volume that is kept on the card. A larger one stays in main memory and visits in slabs."""
+    """The size of the largest volume kept on the GPU. A larger one stays in main memory and is processed in slabs."""
 
     def launch(self, source: str, kernel: str, threads: int, *arguments: Any) -> None:
-        """Start a kernel of ``source.cu``. A card would misread an argument of another type, so each is checked."""
+        """Start a kernel of ``source.cu``. Argument types are checked, because the GPU would misread a wrong one."""
         pairs = zip(kernel_signatures(source)[kernel], (threads, *arguments), strict=True)
         packed = [self._pack(parameter, argument) for parameter, argument in pairs]
         self._start(source, kernel, -(-threads // THREADS_A_BLOCK), packed)
 
     def slabs(self, planes: int, plane_bytes: int) -> Iterator[slice]:
-        """Runs of planes that each fit on the card."""
+        """Yield slices of consecutive planes, each small enough to fit on the GPU."""
         step = max(1, self.volume_bytes // plane_bytes)
         for first in range(0, planes, step):
             yield slice(first, min(first + step, planes))
@@ -93,7 +94,7 @@ class CudaDevice(Device):
 
 
 class CudaCard(CudaDevice):
-    """The first NVIDIA card that CuPy sees."""
+    """The first NVIDIA GPU that CuPy finds."""
 
     def __init__(self) -> None:
         import cupy
@@ -110,7 +111,10 @@ class CudaCard(CudaDevice):
         return importlib.import_module("cupyx.scipy.fft")
 
     def get(self, array: Array) -> np.ndarray:
-        """Page-locked memory takes a result several times faster, but is too scarce for a whole phantom."""
+        """Return the array in main memory.
+
+        Copies into page-locked memory are several times faster, but that memory is too scarce for a whole phantom.
+        """
         if isinstance(array, self.xp.ndarray) and array.nbytes in _PAGE_LOCKED_BYTES:
             return self.put(array).get(out=importlib.import_module("cupyx").empty_pinned(array.shape, array.dtype))
         return self.xp.asnumpy(array)
@@ -128,14 +132,14 @@ CPU = Device()
 
 
 def cuda_source(name: str) -> str:
-    """The text of ``name.cu``, after the definitions that all kernels share."""
+    """Return the text of ``name.cu``, preceded by the definitions that all kernels share."""
     folder = Path(__file__).parent
     return "\n".join((folder / file).read_text(encoding="utf-8") for file in ("common.cuh", f"{name}.cu"))
 
 
 @functools.cache
 def kernel_signatures(source: str) -> dict[str, list[Parameter]]:
-    """The parameters of each kernel in ``source.cu``."""
+    """Return the parameters of each kernel in ``source.cu``, by the kernel's name."""
     return {
         kernel: [
             Parameter(name, kind, bool(star), bool(star) and not const)
@@ -147,7 +151,28 @@ def kernel_signatures(source: str) -> dict[str, list[Parameter]]:
 
 @functools.cache
 def choose_device(request: str = "auto") -> Device:
-    """The device for ``"cpu"``, ``"cuda"`` or ``"auto"``, which takes the card if it works."""
+    """Return the device on which to run the simulation.
+
+    Parameters
+    ----------
+    request : {"auto", "cpu", "cuda"}
+        ``"auto"`` chooses the first NVIDIA GPU if it works, and the CPU otherwise.
+
+    Returns
+    -------
+    Device
+        The value for the ``device`` argument of other functions. Its ``kind`` is ``"cpu"`` or ``"cuda"``.
+
+    Raises
+    ------
+    InputError
+        If the request is unknown, or is ``"cuda"`` where no GPU works.
+
+    Examples
+    --------
+    >>> choose_device("cpu").kind
+    'cpu'
+    """
     if request not in ("auto", "cpu", "cuda"):
         raise InputError(f"There is no device '{request}'. Choose auto, cpu or cuda.")
     if request == "cpu":

@@ -1,4 +1,4 @@
-// Operations on one detector image; see images.py. One thread makes one pixel.
+// Operations on one detector image; see images.py. Each thread computes one pixel.
 
 HELPER float between(float low, float high, float share) { return low + share * (high - low); }
 

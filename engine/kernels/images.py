@@ -16,16 +16,17 @@ _BAND = 64
 
 
 def look_up(points: Array, table: Array, steps: np.ndarray, device: Device = CPU) -> Array:
-    """Interpolate a (n, n, 2) table at (2, rows, columns) points, to give (2, rows, columns) values.
+    """Interpolate an (n, n, 2) table at (2, rows, columns) points, and return (2, rows, columns) values.
 
-    Entry (i, j) stands at ``(i * steps[0], j * steps[1])``. Beyond the table the nearest cell's slopes continue.
+    Entry (i, j) lies at ``(i * steps[0], j * steps[1])``. Points beyond the table are extrapolated from its nearest
+    cell.
     """
     points, table = device.put(points, np.float32), device.put(table, np.float32)
     out = device.xp.empty_like(points)
     if isinstance(device, CudaDevice):
         device.launch("images", "look_up", out.size // 2, points, table, len(table), 1 / steps[0], 1 / steps[1], out)
     else:
-        # Each cell's polynomial: its value, its slopes along the second and the first axis, and its twist.
+        # Each cell's bilinear terms are its value, its slopes along the second and first axes, and the cross term.
         across = np.diff(table, axis=1)
         cells = np.concatenate(
             [table[:-1, :-1], across[:-1], np.diff(table, axis=0)[:, :-1], np.diff(across, axis=0)], 2
@@ -35,7 +36,7 @@ def look_up(points: Array, table: Array, steps: np.ndarray, device: Device = CPU
 
 
 def convolve(image: Array, taps: Array, device: Device = CPU) -> Array:
-    """Filter along both axes by an odd number of symmetric taps. Edge pixels continue outward."""
+    """Return an image filtered along both axes by an odd number of symmetric taps. Edge pixels are repeated."""
     image, taps = device.put(image, np.float32), device.put(taps, np.float32)
     out = device.xp.empty_like(image)
     if isinstance(device, CudaDevice):
@@ -48,7 +49,7 @@ def convolve(image: Array, taps: Array, device: Device = CPU) -> Array:
 
 
 def white_noise(shape: tuple[int, ...], seed: int, device: Device = CPU) -> Array:
-    """Two images of independent standard normal values, (2, rows, columns), the same on every device.
+    """Return two images of independent standard normal values, (2, rows, columns), the same on every device.
 
     Each value is the scaled sum of two of 65,536 equally likely quantiles, so the tails reach 6 standard deviations.
     """
@@ -61,7 +62,7 @@ def white_noise(shape: tuple[int, ...], seed: int, device: Device = CPU) -> Arra
 
 
 def bin_pixels(image: Array, factor: int, device: Device = CPU) -> Array:
-    """Sum squares of ``factor`` pixels a side. Those at the far edges hold what is left."""
+    """Return the sums over squares of ``factor`` × ``factor`` pixels. Squares at the far edges may be partial."""
     image = device.put(image, np.float32)
     if factor == 1:
         return image
@@ -74,9 +75,9 @@ def bin_pixels(image: Array, factor: int, device: Device = CPU) -> Array:
 
 
 def warp(image: Array, homography: np.ndarray, shape: tuple[int, ...], device: Device = CPU) -> Array:
-    """Interpolate an image at ``homography @ (row, column, 1)`` for each new pixel. Edge pixels continue outward.
+    """Return an image of ``shape``, interpolated bilinearly at ``homography @ (row, column, 1)`` for each pixel.
 
-    Coordinates count from the image's corner, so the first pixel's centre is (0.5, 0.5).
+    Edge pixels are repeated. Coordinates count from the image's corner, so the first pixel's centre is (0.5, 0.5).
     """
     image = device.put(image, np.float32)
     matrix = np.ascontiguousarray(homography / homography[2, 2], np.float32)
@@ -85,16 +86,16 @@ def warp(image: Array, homography: np.ndarray, shape: tuple[int, ...], device: D
         device.launch("images", "warp", out.size, image, *image.shape, matrix, shape[1], out)
     elif matrix[(0, 1, 2, 2), (1, 0, 0, 1)].any():
         _warp(image, matrix, out)
-    else:  # A scale and a shift, which take one axis at a time.
-        (left, right, share), rows = (_neighbours(matrix, axis, shape, image.shape) for axis in (1, 0))
-        _mix_rows(CPU.put(image[:, left] + share * (image[:, right] - image[:, left])), *rows, out)
+    else:  # A scale and a shift are separable, so one axis is resampled at a time.
+        (left, right, fraction), rows = (_neighbours(matrix, axis, shape, image.shape) for axis in (1, 0))
+        _mix_rows(CPU.put(image[:, left] + fraction * (image[:, right] - image[:, left])), *rows, out)
     return out
 
 
 def _neighbours(
     matrix: np.ndarray, axis: int, shape: tuple[int, ...], source: tuple[int, ...]
 ) -> tuple[np.ndarray, ...]:
-    """The two pixels that each new one lies between, and the second's share."""
+    """Return the two source pixels that each new pixel lies between, and the weight of the second."""
     places = np.clip(matrix[axis, axis] * (np.arange(shape[axis]) + 0.5) + matrix[axis, 2] - 0.5, 0, source[axis] - 1)
     first = places.astype(np.int64)
     return first, np.minimum(first + 1, source[axis] - 1), (places - first).astype(np.float32)
@@ -107,18 +108,18 @@ def _quantiles(device: Device) -> Array:
 
 
 @inline
-def _between(low: Array, high: Array, share: Array) -> Array:
-    return low + share * (high - low)
+def _between(low: Array, high: Array, fraction: Array) -> Array:
+    return low + fraction * (high - low)
 
 
 @inline
-def _interpolate_eight(cells: Array, at: Array, shares: Array, x: int, values: Array) -> None:
-    """Each pixel's cell is one vector. Turned, the eight give each term of the polynomial for all eight pixels."""
-    c, length = cells, shares.shape[1]
+def _interpolate_eight(cells: Array, at: Array, fractions: Array, x: int, values: Array) -> None:
+    """Interpolate eight pixels. Each one's cell is a vector, so transposing them gives a vector for each term."""
+    c, length = cells, fractions.shape[1]
     first = load(c, at[x]), load(c, at[x + 1]), load(c, at[x + 2]), load(c, at[x + 3])
     second = load(c, at[x + 4]), load(c, at[x + 5]), load(c, at[x + 6]), load(c, at[x + 7])
     terms = transposed(first + second)
-    a, b = load(shares, x), load(shares, length + x)
+    a, b = load(fractions, x), load(fractions, length + x)
     store(values, x, terms[0] + b * terms[2] + a * (terms[4] + b * terms[6]))
     store(values, length + x, terms[1] + b * terms[3] + a * (terms[5] + b * terms[7]))
 
@@ -127,7 +128,7 @@ def _interpolate_eight(cells: Array, at: Array, shares: Array, x: int, values: A
 def _look_up_rows(points: Array, cells: Array, scales: Array, first: int, last: int, out: Array) -> None:
     columns, top = points.shape[2], np.float32(len(cells) - 1)
     length = -(-columns // LANES) * LANES
-    at, shares, values = (
+    at, fractions, values = (
         np.zeros(length, np.int32),
         np.zeros((2, length), np.float32),
         np.empty((2, length), np.float32),
@@ -137,9 +138,9 @@ def _look_up_rows(points: Array, cells: Array, scales: Array, first: int, last: 
         for x in range(columns):
             a, b = points[0, y, x] * first_scale, points[1, y, x] * second_scale
             i, j = np.int32(min(top, max(zero, a))), np.int32(min(top, max(zero, b)))
-            at[x], shares[0, x], shares[1, x] = (i * len(cells) + j) * LANES, a - np.float32(i), b - np.float32(j)
+            at[x], fractions[0, x], fractions[1, x] = (i * len(cells) + j) * LANES, a - np.float32(i), b - np.float32(j)
         for x in range(0, columns, LANES):
-            _interpolate_eight(cells, at, shares, x, values)
+            _interpolate_eight(cells, at, fractions, x, values)
         for channel in range(2):
             for x in range(columns):
                 out[channel, y, x] = values[channel, x]
@@ -156,24 +157,24 @@ def _look_up(points: Array, cells: Array, scales: Array, out: Array) -> None:
 @helper
 def _convolve_rows(image: Array, taps: Array, first: int, last: int, out: Array) -> None:
     rows, columns = image.shape
-    reach = len(taps) // 2
-    padded = np.empty(columns + 2 * reach, np.float32)
-    middle = padded[reach:]
+    half_width = len(taps) // 2
+    padded = np.empty(columns + 2 * half_width, np.float32)
+    middle = padded[half_width:]
     for y in range(first, last):
-        centre, weight = image[y], taps[reach]
+        centre, weight = image[y], taps[half_width]
         for x in range(columns):
             middle[x] = weight * centre[x]
-        for k in range(1, reach + 1):
-            above, below, weight = image[max(y - k, 0)], image[min(y + k, rows - 1)], taps[reach + k]
+        for k in range(1, half_width + 1):
+            above, below, weight = image[max(y - k, 0)], image[min(y + k, rows - 1)], taps[half_width + k]
             for x in range(columns):
                 middle[x] += weight * (above[x] + below[x])
-        padded[:reach] = middle[0]
+        padded[:half_width] = middle[0]
         middle[columns:] = middle[columns - 1]
-        line, weight = out[y], taps[reach]
+        line, weight = out[y], taps[half_width]
         for x in range(columns):
             line[x] = weight * middle[x]
-        for k in range(1, reach + 1):
-            left, right, weight = padded[reach - k :], padded[reach + k :], taps[reach + k]
+        for k in range(1, half_width + 1):
+            left, right, weight = padded[half_width - k :], padded[half_width + k :], taps[half_width + k]
             for x in range(columns):
                 line[x] += weight * (left[x] + right[x])
 
@@ -208,11 +209,11 @@ def _bin_pixels(image: Array, factor: int, out: Array) -> None:
 
 
 @serial
-def _mix_rows(image: Array, above: Array, below: Array, shares: Array, out: Array) -> None:
+def _mix_rows(image: Array, above: Array, below: Array, fractions: Array, out: Array) -> None:
     for y in range(len(out)):
-        first, second, share = image[above[y]], image[below[y]], shares[y]
+        first, second, fraction = image[above[y]], image[below[y]], fractions[y]
         for x in range(out.shape[1]):
-            out[y, x] = _between(first[x], second[x], share)
+            out[y, x] = _between(first[x], second[x], fraction)
 
 
 @threaded

@@ -1,7 +1,7 @@
-"""How the CPU kernels are compiled: once, into a cache on disk.
+"""Decorators that compile the CPU kernels once, into a cache on disk.
 
-Python calls the `serial` and `threaded` functions. The others are compiled into those, which saves building a
-wrapper and a cache entry for each.
+Python calls the `serial` and `threaded` functions. The others are compiled into those, which saves building a wrapper
+and a cache entry for each.
 """
 
 import contextlib
@@ -24,16 +24,16 @@ _SHARED = [Path(__file__).with_name(name) for name in ("across.py", "jit.py", "l
 
 
 def cache_indexes(folder: Path) -> list[Path]:
-    """Numba's index of each kernel that this version of Python has cached."""
+    """Return the paths of numba's index files in a folder, one for each kernel cached by this version of Python."""
     return sorted(folder.glob(f"*.py{sys.version_info.major}{sys.version_info.minor}*.nbi"))
 
 
 @functools.cache
 def _drop_stale(folder: Path) -> None:
-    """Numba notices a change to a kernel's own file, but not to the files whose code it takes in."""
+    """Delete outdated cache indexes. Numba notices changes to a kernel's file, but not to the files that it calls."""
     changed = max(path.stat().st_mtime for path in _SHARED)
     for index in cache_indexes(folder):
-        with contextlib.suppress(FileNotFoundError):  # Another worker has just dropped it.
+        with contextlib.suppress(FileNotFoundError):  # Another worker may have just deleted it.
             if index.stat().st_mtime < changed < time.time():
                 index.unlink()
 
@@ -50,4 +50,4 @@ threaded: Decorator = functools.partial(_cached, parallel={"numpy": False, "seti
 helper: Decorator = register_jitable(**_INNER)
 inline: Decorator = register_jitable(forceinline=True, **_INNER)
 borrowing: Decorator = register_jitable(_nrt=False, **_INNER)
-"""For a function that makes no array. It skips the atomic counting of references to those that it is given."""
+"""For a function that allocates no array. It skips the atomic reference counting of its array arguments."""

@@ -31,7 +31,7 @@ HELPER i64 voxel_in(i64 cell, u64 bits, i64 cells, i64 voxels) {
     return ((cell << 16) + (i64)(bits & 0xFFFF)) * voxels / cells >> 16;
 }
 
-// The labels are planes first to last of a volume of depth planes. Cells that fall in other planes are left alone.
+// `labels` holds planes `first` to `last` of a volume of `depth` planes. Cells sampled in other planes are not written.
 KERNEL thin_labels(i64 threads, const u8* labels, i64 first, i64 last, i64 depth, i64 height, i64 width, i64 seed,
                    i64 nz, i64 ny, i64 nx, u8* out) {
     THREAD(index, threads);

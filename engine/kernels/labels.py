@@ -1,4 +1,4 @@
-"""Coarse descriptions of a fine label volume: the share of some labels in each cell, and a thinned copy."""
+"""Coarse descriptions of a fine label volume: the fraction of some labels in each cell, and a subsampled copy."""
 
 import numpy as np
 from numba import prange
@@ -14,9 +14,10 @@ from deepvct.engine.volume import Array
 def label_share(
     labels: Array, wanted: range, cells: tuple[float, ...], shape: tuple[int, ...], device: Device = CPU
 ) -> Array:
-    """Lay ``shape`` cells over every plane, and give the share of each whose labels are in ``wanted``.
+    """Lay ``shape`` cells over every plane, and return the fraction of each cell whose labels are in ``wanted``.
 
-    Cell edge k lies at ``start + k * step`` voxels, and ``cells`` is (y start, y step, x start, x step).
+    The result is (planes, *shape) float32. Cell edge k lies at ``start + k * step`` voxels, and ``cells`` is
+    (y start, y step, x start, x step).
     """
     cells = tuple(float(value) for value in cells)
     out = device.xp.empty((len(labels), *shape), np.float32)
@@ -30,7 +31,10 @@ def label_share(
 
 
 def blend_planes(planes: Array, start: float, step: float, count: int, device: Device = CPU) -> Array:
-    """Resample shares along z by length, as uint8 from 0 to 255. Edge k lies at ``start + k * step`` planes."""
+    """Resample (z, y, x) fractions along z, weighted by overlap, and return (count, y, x) uint8 from 0 to 255.
+
+    Edge k of the new planes lies at ``start + k * step`` of the old planes.
+    """
     lows = start + step * np.arange(count)
     band = min(int(step) + 2, len(planes))
     firsts = np.clip(np.floor(lows).astype(np.int64), 0, len(planes) - band)
@@ -45,7 +49,7 @@ def blend_planes(planes: Array, start: float, step: float, count: int, device: D
 
 
 def thin_labels(labels: Array, shape: tuple[int, ...], seed: int, device: Device = CPU) -> Array:
-    """Cut the volume into ``shape`` equal cells, and give each the label at a random point in it.
+    """Cut the volume into ``shape`` equal cells, and return the label at a random point in each, as uint8.
 
     Every label keeps its volume on average, however thin its parts are and however they line up with the cells.
     """
@@ -66,7 +70,7 @@ def _is_wanted(label: Array, low: Array, span: Array) -> bool:
 
 @helper
 def _share_down(plane: Array, low: Array, span: Array, top: float, step: float, counts: Array, line: Array) -> None:
-    """One row of cells, not yet resampled along x. Only its first and last row of voxels need a weight."""
+    """Resample one row of cells along y into ``line``. Only its first and last rows of voxels need a weight."""
     first, last = max(int(top), 0), min(int(np.ceil(top + step)), len(plane)) - 1
     if last < first:
         line[:] = 0
@@ -117,13 +121,13 @@ def _share(labels: Array, low: Array, span: Array, cells: tuple[float, ...], out
 
 @helper
 def _voxel_in(cell: int, bits: np.uint64, cells: int, voxels: int) -> Array:
-    """The voxel that lies a 16-bit fraction of the way through a cell."""
+    """Return the voxel that lies a 16-bit fraction of the way through a cell."""
     return (((cell << 16) + np.int64(bits & np.uint64(0xFFFF))) * voxels // cells) >> 16
 
 
 @threaded
 def _thin(labels: Array, seed: int, out: Array) -> None:
-    """Eight neighbours along x share their random offsets, and so their line of memory."""
+    """Sample the labels. Eight neighbours along x use the same random offsets, so that they read one row of memory."""
     nz, ny, nx = out.shape
     for line in prange(nz * ny):
         i, j = np.int64(line) // ny, np.int64(line) % ny

@@ -1,7 +1,7 @@
 """Eight float32 values that numba keeps in one vector register, for loops that it does not vectorise by itself.
 
-Lanes take ``+ - * /``, ``<`` and ``>`` with each other and with numbers. They are LLVM's own vector type, so they
-compile for any processor. Nothing here checks bounds, and an index counts elements from the start of a row-major array.
+Lanes support ``+ - * /``, ``<`` and ``>`` with each other and with numbers. They are LLVM's vector type, so they
+compile for any CPU. Nothing here checks bounds, and an index counts elements from the start of a row-major array.
 """
 
 import operator
@@ -70,18 +70,20 @@ _define(operator.gt, _MASK, lambda builder, first, second: builder.fcmp_ordered(
 
 @intrinsic
 def spread(_: Any, number: Any) -> Any:
-    """One number in every lane."""
+    """Return a vector with the same number in every lane."""
     return _LANES(number), lambda *call: _operands(*call)[0]
 
 
 @intrinsic
 def choose(_: Any, mask: Any, yes: Any, no: Any) -> Any:
-    """Lane by lane, ``yes if mask else no``."""
+    """Return ``yes if mask else no``, lane by lane."""
     return _LANES(mask, yes, no), lambda *call: call[1].select(*_operands(*call))
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
+    """Return eight consecutive values of a float32 array, starting at a flat index."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, values, _LANES.layout), align=4)
 
@@ -90,7 +92,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Write to an array of float32, or whole numbers up to 255 to one of uint8."""
+    """Write eight values at a flat index of a float32 array, or of a uint8 array if they are integers up to 255."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = values[2]
@@ -104,12 +106,12 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic
 def transposed(_: Any, rows: Any) -> Any:
-    """The eight columns of a tuple of eight rows."""
+    """Return the eight columns of a tuple of eight rows."""
     square = types.UniTuple(_LANES, LANES)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         tile = [builder.extract_value(values[0], row) for row in range(LANES)]
-        for bit in (1, 2, 4):  # Each round swaps one bit of the row's number with that of the lane's.
+        for bit in (1, 2, 4):  # Each round swaps one bit of the row index with that bit of the lane index.
             low = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
             high = [lane + bit for lane in low]
             tile = [_shuffle(builder, tile[k & ~bit], tile[k | bit], high if k & bit else low) for k in range(LANES)]
@@ -120,7 +122,7 @@ def transposed(_: Any, rows: Any) -> Any:
 
 @intrinsic
 def unequal_bytes(_: Any, array: Any, first: Any, second: Any) -> Any:
-    """A word whose bit k says whether the bytes at ``first + k`` and ``second + k`` differ."""
+    """Return a 64-bit word whose bit k is set if the bytes at ``first + k`` and ``second + k`` differ."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         layout = ir.VectorType(ir.IntType(8), 64)
@@ -134,7 +136,7 @@ def unequal_bytes(_: Any, array: Any, first: Any, second: Any) -> Any:
 
 @inline
 def combine_runs(source: Any, starts: Any, weights: Any, count: int, length: int, target: Any, at: int) -> None:
-    """Write to ``target`` at ``at`` the weighted sum of ``count`` runs of ``source``: a filter along any axis."""
+    """Write the weighted sum of ``count`` runs of ``source`` to ``target`` at ``at``. This filters along any axis."""
     stride = 4 * LANES
     if length < stride:
         for x in range(length):
@@ -144,7 +146,7 @@ def combine_runs(source: Any, starts: Any, weights: Any, count: int, length: int
             target.flat[at + x] = total
         return
     for chunk in range(0, length, stride):
-        x = min(chunk, length - stride)  # The last chunk goes back over some of the one before.
+        x = min(chunk, length - stride)  # The last chunk overlaps the one before it.
         a = b = c = d = spread(0)
         for k in range(count):
             weight, start = weights[k], starts[k] + x

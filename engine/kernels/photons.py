@@ -1,8 +1,9 @@
-"""The life of photons on the processor; transport.py has the method and the tables.
+"""Photon transport on the CPU. See transport.py for the method and the tables.
 
-One photon alone is a chain of unpredictable branches and cache misses. So a batch goes through each kind of event
-together: find the next box, step, scatter, end and be replaced. Each loop then runs over photons that do not wait on
-each other. A photon's fate depends only on its own random stream, not on its place in the batch.
+Following a single photon is a chain of unpredictable branches and cache misses. A batch of photons therefore goes
+through each kind of event together: finding the next box, stepping, scattering, ending and being replaced. Each loop
+then runs over photons that do not wait for each other. A photon's history depends only on its random stream, not on its
+slot in the batch.
 """
 
 import numpy as np
@@ -18,24 +19,26 @@ TALLY_UNIT = 2.0**20
 # The columns of a scene's sections, each per mm. The first three add up to the label's attenuation.
 PHOTO, COMPTON, RAYLEIGH, KERMA = range(4)
 
-_BATCH = 264  # No power of two, whose rows would compete for the same lines of cache.
-# The rows of a batch. A photon is `_DISTANCE` along its direction from where it last turned, in `_BOX` until `_LEAVE`.
+_BATCH = 264  # This is not a power of two, because such rows would compete for the same cache lines.
+# These are the rows of a batch. A photon has travelled `_DISTANCE` since it last changed direction, and stays in `_BOX`
+# until the distance `_LEAVE`.
 _Z, _Y, _X, _DZ, _DY, _DX, _DISTANCE, _LEAVE, _BOX = range(9)
-# `_ALIVE` is the share of its first `_WEIGHT` that it has left, and `_DOSE` what it has given for each unit of weight.
+# `_ALIVE` is the surviving fraction of its initial `_WEIGHT`, and `_DOSE` is the energy deposited per unit of weight.
 _KEV, _WEIGHT, _ALIVE, _DOSE, _VIEW, _TURNS = range(9, 15)
-# Its latest step, in mean free paths, and the collision at its end. `_ALBEDO` is the share of that which scatters.
-_PATHS, _MAJORANT, _CHANCE, _LABEL, _ALBEDO, _IS_RAYLEIGH, _COSINE, _AZIMUTH = range(15, 23)
+# These describe its latest step, in mean free paths, and the collision at its end. `_UNIFORM` is the random number that
+# decides the collision, and `_ALBEDO` is the probability that a real collision scatters.
+_PATHS, _MAJORANT, _UNIFORM, _LABEL, _ALBEDO, _IS_RAYLEIGH, _COSINE, _AZIMUTH = range(15, 23)
 _VOXEL, _ROWS = 23, 26  # Three rows: z, y and x.
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _PER_KEV, _LOWEST_KEV = np.float32(1 / KEV_STEP), np.float32(3)
-# Roulette's least weight for a photon whose direction's z is under `_DOWNWARD`. For the others it is 1.
+# Russian roulette is played below this weight if the direction's z is under `_DOWNWARD`, and below 1 otherwise.
 _LIGHTEST, _DOWNWARD = np.float32(0.25), np.float32(-0.2)
 
 
 @helper
 def follow(scene: Array, beam: Array, receptor: Array, first: int, last: int, seed: int, tallies: Array) -> None:
-    """Follow photons ``first`` to ``last``, which the views take in turns. Adds to the doses and the scatter."""
+    """Follow photons ``first`` to ``last``, assigned to the views in turn, and add to the dose and scatter tallies."""
     batch, states = np.zeros(_ROWS * _BATCH, np.float32), np.zeros(_BATCH, np.uint64)
     inside, outside = np.empty(_BATCH, np.uint32), np.empty(_BATCH, np.uint32)
     while True:
@@ -61,7 +64,7 @@ def _at(row: int, slot: int) -> np.uint64:
 
 @inline
 def _draw(state: np.uint64) -> tuple[np.uint64, Array, Array]:
-    """The next state, and two numbers between 0 and 1."""
+    """Return the next state and two uniform random numbers between 0 and 1."""
     state += GOLDEN
     bits, unit = scramble(state), np.float32(2.0**-23)
     first, second = np.int32(bits >> np.uint64(41)), np.int32(bits & np.uint64(0x7FFFFF))
@@ -70,7 +73,7 @@ def _draw(state: np.uint64) -> tuple[np.uint64, Array, Array]:
 
 @borrowing
 def _launch(beam: Array, first: int, seed: int, slots: Array, batch: Array, states: Array) -> None:
-    """Photons aim evenly over the field, and weigh as the solid angle there: the cube of their cosine."""
+    """Start photons aimed uniformly over the field, each weighted by the solid angle there: its cosine cubed."""
     sources, fields, energies = beam
     view = np.uint64(first % len(sources))
     for k, slot in enumerate(slots):
@@ -101,7 +104,7 @@ def _along(batch: Array, slot: int, axis: int, distance: Array) -> Array:
 
 @inline
 def _narrow(low: Array, high: Array, at: Array, inverse: Array, start: Array, end: Array) -> tuple[Array, Array]:
-    """Cut a stretch of rays to where they lie between two parallel planes."""
+    """Clip an interval along each ray to the part that lies between two parallel planes."""
     first, second = (low - at) * inverse, (high - at) * inverse
     near, far = choose(first < second, first, second), choose(first > second, first, second)
     return choose(near > start, near, start), choose(far < end, far, end)
@@ -128,7 +131,7 @@ def _find_boxes(boxes: Array, batch: Array) -> None:
 
 @borrowing
 def _part(batch: Array, inside: Array, outside: Array) -> int:
-    """List the slots whose photons are in a box, and the others. Returns how many are."""
+    """List the slots whose photons are in a box in ``inside``, and the rest in ``outside``. Return the first count."""
     count = 0
     for slot in range(_BATCH):
         inside[np.uint64(count)] = outside[np.uint64(slot - count)] = slot
@@ -138,7 +141,7 @@ def _part(batch: Array, inside: Array, outside: Array) -> int:
 
 @inline
 def _energy_row(batch: Array, slot: int) -> tuple[np.uint64, Array]:
-    """The row of the tables below a photon's energy, and how far it is toward the next."""
+    """Return the row of the tables below a photon's energy, and the fraction of the way to the next row."""
     place = batch[_at(_KEV, slot)] * _PER_KEV
     return np.uint64(np.int32(place)), place - np.float32(np.int32(place))
 
@@ -147,9 +150,9 @@ def _energy_row(batch: Array, slot: int) -> tuple[np.uint64, Array]:
 def _step(majorants: Array, slots: Array, batch: Array, states: Array) -> None:
     """Take one Woodcock step, or go as far as the box's end."""
     for slot in slots:
-        states[slot], u, batch[_at(_CHANCE, slot)] = _draw(states[slot])
-        box, (row, share) = np.uint64(np.int32(batch[_at(_BOX, slot)])), _energy_row(batch, slot)
-        batch[_at(_MAJORANT, slot)] = majorants[box, row] + share * (
+        states[slot], u, batch[_at(_UNIFORM, slot)] = _draw(states[slot])
+        box, (row, fraction) = np.uint64(np.int32(batch[_at(_BOX, slot)])), _energy_row(batch, slot)
+        batch[_at(_MAJORANT, slot)] = majorants[box, row] + fraction * (
             majorants[box, row + np.uint64(1)] - majorants[box, row]
         )
         batch[_at(_PATHS, slot)] = -np.log(u)
@@ -183,39 +186,39 @@ def _find_labels(labels: Array, boxes: Array, slots: Array, batch: Array) -> Non
 
 
 @inline
-def _section(sections: Array, label: int, row: int, share: Array, column: int) -> Array:
+def _section(sections: Array, label: int, row: int, fraction: Array, column: int) -> Array:
     low = sections[label, row, column]
-    return low + share * (sections[label, row + np.uint64(1), column] - low)
+    return low + fraction * (sections[label, row + np.uint64(1), column] - low)
 
 
 @borrowing
 def _collide(sections: Array, slots: Array, batch: Array) -> int:
-    """Score the dose of each step. The slots whose collisions are real move to the front; returns how many."""
+    """Score the dose of each step, move the slots with real collisions to the front, and return their number."""
     count = 0
     for slot in slots:
         slots[np.uint64(count)] = slot
         count += batch[_at(_DISTANCE, slot)] < batch[_at(_LEAVE, slot)]
     stayed, count = count, 0
     for slot in slots[:stayed]:
-        label, (row, share) = np.uint64(np.int32(batch[_at(_LABEL, slot)])), _energy_row(batch, slot)
-        compton = _section(sections, label, row, share, COMPTON)
-        scattering = compton + _section(sections, label, row, share, RAYLEIGH)
-        total, majorant = scattering + _section(sections, label, row, share, PHOTO), batch[_at(_MAJORANT, slot)]
-        batch[_at(_DOSE, slot)] += _section(sections, label, row, share, KERMA) * batch[_at(_ALIVE, slot)] / majorant
-        chance = batch[_at(_CHANCE, slot)] * majorant
+        label, (row, fraction) = np.uint64(np.int32(batch[_at(_LABEL, slot)])), _energy_row(batch, slot)
+        compton = _section(sections, label, row, fraction, COMPTON)
+        scattering = compton + _section(sections, label, row, fraction, RAYLEIGH)
+        total, majorant = scattering + _section(sections, label, row, fraction, PHOTO), batch[_at(_MAJORANT, slot)]
+        batch[_at(_DOSE, slot)] += _section(sections, label, row, fraction, KERMA) * batch[_at(_ALIVE, slot)] / majorant
+        threshold = batch[_at(_UNIFORM, slot)] * majorant
         batch[_at(_ALBEDO, slot)], batch[_at(_IS_RAYLEIGH, slot)] = (
             scattering / total,
-            chance * scattering >= compton * total,
+            threshold * scattering >= compton * total,
         )
         slots[np.uint64(count)] = slot
-        count += chance < total
+        count += threshold < total
     return count
 
 
 @inline
-def _turn(dz: Array, dy: Array, dx: Array, cosine: Array, share: Array) -> tuple[Array, Array, Array]:
-    """Turn a direction by an angle, about itself by a share of a full turn (the basis of Duff et al. 2017)."""
-    sine, azimuth = np.sqrt(max(_ONE - cosine * cosine, _ZERO)), np.float32(2 * np.pi) * share
+def _turn(dz: Array, dy: Array, dx: Array, cosine: Array, turn_fraction: Array) -> tuple[Array, Array, Array]:
+    """Deflect a direction by a polar angle, at an azimuth in fractions of a turn (the basis of Duff et al. 2017)."""
+    sine, azimuth = np.sqrt(max(_ONE - cosine * cosine, _ZERO)), np.float32(2 * np.pi) * turn_fraction
     first, second = sine * np.cos(azimuth), sine * np.sin(azimuth)
     sign = np.copysign(_ONE, dz)
     a = -_ONE / (sign + dz)
@@ -250,7 +253,7 @@ def _scatter(slots: Array, batch: Array, states: Array) -> None:
         _set_ray(batch, slot, z, y, x, dz, dy, dx)
         alive, state = batch[_at(_ALIVE, slot)] * batch[_at(_ALBEDO, slot)], states[slot]
         lightest = max(_LIGHTEST, np.float32(dz >= _DOWNWARD))
-        # A photon that is heavy enough wins the roulette for certain, and keeps its number for the next event.
+        # A photon that is heavy enough always survives the roulette, so it keeps its random number for the next event.
         states[slot] = state + GOLDEN * np.uint64(alive < lightest)
         batch[_at(_KEV, slot)] = kev * np.float32(_draw(state)[1] * lightest < alive)
         batch[_at(_ALIVE, slot)] = max(alive, lightest)
@@ -259,7 +262,7 @@ def _scatter(slots: Array, batch: Array, states: Array) -> None:
 
 @borrowing
 def _end(receptor: Array, sources: Array, slots: Array, batch: Array, doses: Array, scatter: Array) -> None:
-    """Tally what photons have given and what they bring to the detector, and empty their slots."""
+    """Tally the energy that finished photons have deposited and bring to the detector, and empty their slots."""
     response, layout = receptor
     for slot in slots:
         view, weight, kev = (

@@ -1,4 +1,4 @@
-"""Random bits addressed by a counter, so that no thread order or device changes them (SplitMix64, Steele 2014)."""
+"""Counter-based random bits, which depend on neither thread order nor device (SplitMix64, Steele 2014)."""
 
 import numpy as np
 
@@ -8,11 +8,13 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def draw_seed(rng: np.random.Generator) -> int:
+    """Return a random non-negative 63-bit integer, with which to seed a kernel."""
     return int(rng.integers(2**63))
 
 
 @serial
 def scramble(bits: np.uint64) -> np.uint64:
+    """Return the SplitMix64 hash of a 64-bit word."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
@@ -20,5 +22,5 @@ def scramble(bits: np.uint64) -> np.uint64:
 
 @serial
 def random_bits(seed: int, index: int) -> np.uint64:
-    """The 64 bits at one place in the stream of a seed."""
+    """Return the 64 bits at position ``index`` in the stream of a seed."""
     return scramble(np.uint64(seed) + GOLDEN * np.uint64(index + 1))

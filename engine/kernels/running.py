@@ -1,4 +1,4 @@
-"""The second half of the corner splat on the processor: from corners on the detector to blurred shadows, row by row."""
+"""The second half of the CPU's corner splat, which turns corners on the detector into blurred shadows, row by row."""
 
 import numpy as np
 from numba import prange
@@ -11,7 +11,7 @@ from deepvct.engine.volume import Array
 class RunningSums:
     """Adds the double running sums of one slab's corners, blurred by its (views, 2, taps), to the views in ``out``.
 
-    Only the rows that are still open are held: row y of a view is ``rings[view, y % rings.shape[1]]``.
+    Only unfinished rows are stored, in ring buffers: row y of a view is ``rings[view, y % rings.shape[1]]``.
     """
 
     def __init__(self, open_rows: int, scales: np.ndarray, taps: np.ndarray, out: np.ndarray) -> None:
@@ -25,12 +25,13 @@ class RunningSums:
         self._rest = scales, taps, out
 
     def finish_before(self, rows: np.ndarray) -> None:
-        """Close each view's rows up to one that corners may still reach."""
+        """Finish each view's rows before ``rows[view]``, the first row on which corners may still land."""
         rows = np.ascontiguousarray(rows, np.int64)
         _finish_views(self.rings, self._totals, self._recent, self._widths, self._done, rows, *self._rest)
         self._done = rows
 
     def finish(self) -> None:
+        """Finish all remaining rows, after which ``out`` includes the whole slab."""
         self.finish_before(np.full_like(self._done, self._end))
 
 
@@ -48,13 +49,13 @@ def _accumulate(line: Array, totals: Array) -> int:
 
 
 @inline
-def _unpack(totals: Array, width: int, scales: Array, reach: int, padded: Array) -> None:
-    """The two channels of the first ``width`` totals, with their end values continued outward."""
-    halves, low, high = totals.view(np.uint32), padded[0, reach:], padded[1, reach:]
+def _unpack(totals: Array, width: int, scales: Array, half_width: int, padded: Array) -> None:
+    """Unpack the two channels of the first ``width`` totals into ``padded``, repeating the values at their ends."""
+    halves, low, high = totals.view(np.uint32), padded[0, half_width:], padded[1, half_width:]
     low_scale, high_scale = scales[0], scales[1]
     for x in range(width):
         low[x], high[x] = np.float32(halves[2 * x]) * low_scale, np.float32(halves[2 * x + 1]) * high_scale
-    for k in range(reach):
+    for k in range(half_width):
         padded[0, k], padded[1, k] = low[0], high[0]
         low[width + k], high[width + k] = low[width - 1], high[width - 1]
 
@@ -71,35 +72,36 @@ def _finish_rows(
     taps: Array,
     out: Array,
 ) -> None:
-    """``recent`` holds the last few rows, blurred along x. The view lags behind them by the blur's reach.
+    """Sum and blur rows ``first`` to ``last`` of one view, and add them to ``out``.
 
-    The air beyond the shadow is skipped. ``widths`` holds how far each recent row reaches, and the one before them.
+    ``recent`` holds the last few rows, blurred along x, and ``out`` lags behind them by the blur's half-width. The air
+    beyond the shadow is skipped: ``widths`` holds the extent of each recent row, and of the row before them.
     """
     _, rows, columns = out.shape
-    size, reach = taps.shape[1], taps.shape[1] // 2
-    padded, blurred = np.empty((2, columns + 2 * reach), np.float32), np.empty(columns, np.float32)
+    size, half_width = taps.shape[1], taps.shape[1] // 2
+    padded, blurred = np.empty((2, columns + 2 * half_width), np.float32), np.empty(columns, np.float32)
     along_y, along_x, starts = taps[0], taps[1], np.empty(size, np.int64)
     for y in range(first, last):
         if y < rows:
             widths[y % len(widths)] = _accumulate(ring[y & (len(ring) - 1)], totals)
         width = 0
-        for held in widths:
-            width = max(width, held)
+        for row_width in widths:
+            width = max(width, row_width)
         if width == 0:
             continue
-        width = min(width + reach + 1, columns)
-        _unpack(totals, width, scales, reach, padded)
+        width = min(width + half_width + 1, columns)
+        _unpack(totals, width, scales, half_width, padded)
         for channel in range(2):
             if y < rows:
                 for k in range(size):
                     starts[k] = channel * padded.shape[1] + k
                 combine_runs(padded, starts, along_x, size, width, recent, (channel * size + y % size) * columns)
-            if y >= reach:
+            if y >= half_width:
                 for k in range(size):
-                    starts[k] = (channel * size + min(max(y - 2 * reach + k, 0), rows - 1) % size) * columns
+                    starts[k] = (channel * size + min(max(y - 2 * half_width + k, 0), rows - 1) % size) * columns
                 combine_runs(recent, starts, along_y, size, width, blurred, 0)
                 for x in range(width):
-                    out[channel, y - reach, x] += blurred[x]
+                    out[channel, y - half_width, x] += blurred[x]
 
 
 @threaded

@@ -2,7 +2,7 @@
 
 enum { ROWS = 4 };
 
-// A thread makes four cells of one column, which share their weights along x.
+// Each thread computes four cells of one column, which share their weights along x.
 KERNEL sum_shadows(i64 threads, const float* images, i64 count, i64 height, i64 width, const float* maps, double scale,
                    i64 rows, i64 columns, float* out) {
     THREAD(index, threads);

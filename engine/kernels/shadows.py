@@ -1,8 +1,8 @@
 """Sum images after scaling and shifting each, weighted by area.
 
-Between a plane and a detector parallel to it, this is both directions of projection: back, where the images are the
-views and the sums are planes, and forward, where the images are planes and the sums are views. A cell takes the mean
-of all that lies under its shadow, so a coarse grid is reached directly, with nothing skipped.
+Between a plane and a detector parallel to it, this serves both directions of projection. In back-projection the images
+are views and the sums are planes; in forward projection the images are planes and the sums are views. A cell takes the
+mean of everything under its shadow, so a coarse grid is computed directly and no pixel is skipped.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ _BATCH = 8
 def sum_shadows(
     images: Array, maps: np.ndarray, shape: tuple[int, ...], device: Device = CPU, scale: float = 1.0
 ) -> Array:
-    """Make ``out[a, i, j]``, the sum over b of the mean of ``images[b]`` under the shadow of cell (i, j).
+    """Return ``out[a, i, j]``, the sum over b of the mean of ``images[b]`` under the shadow of cell (i, j).
 
     Parameters
     ----------
@@ -30,9 +30,9 @@ def sum_shadows(
     maps
         (a, b, 4): cell edge k lies at ``start + k * step`` pixels, as (y start, y step, x start, x step).
     shape
-        Rows and columns of cells.
+        The numbers of rows and columns of cells.
     scale
-        Multiplies the sums.
+        A factor that multiplies the sums.
     """
     images = device.put(images, np.float32)
     out = device.xp.empty((len(maps), *shape), np.float32)
@@ -43,7 +43,7 @@ def sum_shadows(
             "shadows", "sum_shadows", threads, images, *images.shape, maps.astype(np.float32), scale, *shape, out
         )
         return out
-    # Views at opposite angles scale x alike. They are put side by side, to share the costly step along x.
+    # Views at opposite angles have the same scale along x, so they are grouped to share the costly resampling along x.
     order = np.lexsort(maps[-1, :, 2:].round(9).T)
     maps = np.ascontiguousarray(maps[:, order], np.float64)
     differs = np.abs(np.diff(maps[..., 2:], axis=1)).max(axis=(0, 2), initial=0) > 1e-9
@@ -53,9 +53,9 @@ def sum_shadows(
 
 
 def least_reach(lines: np.ndarray, maps: np.ndarray, rows: int, device: Device = CPU) -> Array:
-    """For each (a, row) of cells, how many cells along x lie within the outline in every image that the row lands on.
+    """Return, for each (a, row) of cells, how many cells along x lie within the outline in every image that it hits.
 
-    ``lines`` is (b, rows of pixels): how far the outline reaches along x in each. ``maps`` is as for `sum_shadows`.
+    ``lines`` is (b, rows of pixels), the outline's extent along x in pixels. ``maps`` is as for `sum_shadows`.
     """
     lines, maps = CPU.put(lines, np.float64), CPU.put(maps, np.float64)
     out = device.xp.empty((len(maps), rows), np.float32)
@@ -99,7 +99,7 @@ def _sum_down(
 
 @helper
 def _sum_band(images: Array, order: Array, maps: Array, groups: Array, first: int, scale: float, out: Array) -> None:
-    """Make a band of rows in a few neighbouring sums, which read nearly the same pixels while those are in cache."""
+    """Compute a band of rows in a few neighbouring sums, which read nearly the same pixels while those are cached."""
     (_, height, width), (sums, rows, cells) = images.shape, out.shape
     tiles = -(-min(_BAND, rows - first) // LANES)
     most_down = len(order) * min(int(maps[:, :, 1].max()) + 2, height)

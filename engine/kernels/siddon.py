@@ -8,7 +8,7 @@ from deepvct.engine.volume import Array, Grid
 
 
 def trace(labels: np.ndarray, weights: np.ndarray, grid: Grid, source: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Integrate the labels' weights along the rays from a source to (..., 3) targets, over lengths in mm."""
+    """Return the (...) integrals of the labels' weights along rays from a source to (..., 3) targets, all in mm."""
     start = (source - grid.low_mm) / grid.spacing_mm
     steps = ((targets - source) / grid.spacing_mm).reshape(-1, 3)
     out = np.empty(len(steps))
@@ -18,7 +18,7 @@ def trace(labels: np.ndarray, weights: np.ndarray, grid: Grid, source: np.ndarra
 
 @helper
 def _trace(labels: Array, weights: Array, start: Array, step: Array) -> float:
-    """The integral over t from 0 to 1 along ``start + t * step``, in voxel coordinates."""
+    """Return the integral over t from 0 to 1 along ``start + t * step``, in voxel coordinates."""
     t, end = 0.0, 1.0
     for axis in range(3):
         if step[axis] != 0:

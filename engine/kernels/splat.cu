@@ -6,7 +6,7 @@ HELPER int place(const i64* map, int edge, i64 mask, i64 pixels) {
     return clamp((map[0] + map[1] * edge) >> MAP_BITS & mask, 0LL, pixels << PLACE_BITS);
 }
 
-// The change of weight from the row above to this one.
+// Returns the change of weight from the row above to this one.
 HELPER i64 rise(const u8* plane, int ny, int nx, int y, int x, const i64* words) {
     if (x < 0 || x >= nx) return 0;
     const u8 above = y > 0 ? plane[(y - 1) * nx + x] : 0;
@@ -14,7 +14,7 @@ HELPER i64 rise(const u8* plane, int ny, int nx, int y, int x, const i64* words)
     return above == here ? 0 : words[here] - words[above];
 }
 
-// A thread looks at eight sites. Threads pass through all planes before the next row, so the sums stay in cache.
+// Each thread examines eight sites. Threads cover all planes before the next row, so that the sums stay in cache.
 KERNEL splat_corners(i64 threads, const u8* labels, const i64* plane_of, i64 nz, i64 ny, i64 nx, const i64* words,
                      const i64* maps, i64 mask, i64 views, i64 height, i64 width, i64* sums) {
     THREAD(index, threads);

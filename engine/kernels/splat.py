@@ -4,9 +4,9 @@ A plane of voxels that is parallel to the detector lands on it scaled and shifte
 of its mixed difference d²f/dxdy, which is zero except where a boundary turns a corner. So each corner is added
 bilinearly at its place on the detector, and two running sums there give every pixel's exact area-weighted total.
 
-The sums are integers, so no thread order changes them. Two channels travel in one 64-bit word, each with 32 bits:
-7 for the sheets of a slab, 6 + 6 for the place within a pixel and 13 for the weight. Words may overflow on the way,
-since only the totals need to fit.
+The sums are integers, so no thread order changes them. Two channels are packed in one 64-bit word, with 32 bits each:
+7 for the sheets of a slab, 6 + 6 for the position within a pixel and 13 for the weight. Intermediate words may
+overflow, since only the totals need to fit.
 """
 
 from collections.abc import Sequence
@@ -46,12 +46,12 @@ def project_labels(
     labels
         (z, y, x) uint8.
     weights
-        (labels, 2), none negative. Label 0 weighs nothing.
+        (labels, 2), none negative. The weights of label 0 are ignored.
     maps
         (views, sheets, 4): voxel edge j lands at ``start + j * step`` pixels, as (y start, y step, x start, x step).
         Steps are positive. Every plane is projected as the same number of sheets, each with the full weights.
     shape
-        Rows and columns of pixels.
+        The numbers of rows and columns of pixels.
     slabs
         Runs of at most `MAX_SLAB_PLANES` sheets, which together cover the labels.
     blur
@@ -72,25 +72,25 @@ def project_labels(
     scales = device.put(unit / _PLACES**2, np.float32)
     snap = 1 if aperture else _PLACES
     fixed = np.rint(maps * (_PLACES << _MAP_BITS)).astype(np.int64)
-    fixed[..., 0::2] += snap << (_MAP_BITS - 1)  # Rounds to the nearest place, where the kernels round down.
+    fixed[..., 0::2] += snap << (_MAP_BITS - 1)  # The kernels round down, so this makes them round to nearest.
     plane_of = np.arange(maps.shape[1]) // (maps.shape[1] // len(labels))
     out = device.xp.zeros((len(maps), 2, *shape), np.float32)
     for slab, slab_blur in zip(slabs, blur, strict=True):
         owners, taps = plane_of[slab], device.put(slab_blur, np.float32)
         sheets = (labels[owners[0] : owners[-1] + 1], owners - owners[0], CPU.put(fixed[:, slab]))
         if isinstance(device, CudaDevice):
-            _add_slab_on_card(*sheets, words, -snap, scales, taps, out, device)
+            _add_slab_on_gpu(*sheets, words, -snap, scales, taps, out, device)
         else:
             _add_slab(*sheets, words, -snap, scales, taps, out)
     return out
 
 
 def weight_units(weights: np.ndarray) -> np.ndarray:
-    """For each channel, the step that `project_labels` rounds the weights to."""
+    """Return the (2,) steps to which `project_labels` rounds the two channels of (labels, 2) weights."""
     return np.maximum(weights.max(axis=0), 1e-12) / _LEVELS
 
 
-def _add_slab_on_card(
+def _add_slab_on_gpu(
     labels: Array,
     plane_of: Array,
     maps: Array,
@@ -99,21 +99,21 @@ def _add_slab_on_card(
     scales: Array,
     taps: Array,
     out: Array,
-    card: CudaDevice,
+    gpu: CudaDevice,
 ) -> None:
     views, _, rows, columns = out.shape
     _, ny, nx = labels.shape
-    sums = card.xp.zeros((views, rows + 2, columns + 2), np.int64)
-    for part in card.slabs(len(labels), ny * nx):
+    sums = gpu.xp.zeros((views, rows + 2, columns + 2), np.int64)
+    for part in gpu.slabs(len(labels), ny * nx):
         inside = (plane_of >= part.start) & (plane_of < part.stop)
         count = np.count_nonzero(inside)
         arguments = (labels[part], plane_of[inside] - part.start, count, ny, nx, words, maps[:, inside], mask)
-        card.launch("splat", "splat_corners", count * (ny + 1) * (nx // 8 + 1), *arguments, *sums.shape, sums)
-    card.launch("splat", "sum_down", views * columns, sums, rows, columns)
-    card.launch("splat", "sum_across", views * rows, sums, rows, columns)
-    images, size = card.xp.empty_like(out), taps.shape[-1]
-    card.launch("splat", "blur_across", out.size // 2, sums, rows, columns, scales, taps, size, images)
-    card.launch("splat", "add_blurred_down", out.size, images, rows, columns, taps, size, out)
+        gpu.launch("splat", "splat_corners", count * (ny + 1) * (nx // 8 + 1), *arguments, *sums.shape, sums)
+    gpu.launch("splat", "sum_down", views * columns, sums, rows, columns)
+    gpu.launch("splat", "sum_across", views * rows, sums, rows, columns)
+    images, size = gpu.xp.empty_like(out), taps.shape[-1]
+    gpu.launch("splat", "blur_across", out.size // 2, sums, rows, columns, scales, taps, size, images)
+    gpu.launch("splat", "add_blurred_down", out.size, images, rows, columns, taps, size, out)
 
 
 def _add_slab(
@@ -125,7 +125,7 @@ def _add_slab(
     corners = at, np.empty(at.shape, np.int64), np.zeros((planes, _BAND + 1), np.uint64)
     bands = np.zeros((get_num_threads(), _BAND + 1, (width // 64 + 2) * 64), np.uint8)
     edges = np.arange(0, height + 1 + _BAND, _BAND)
-    # The rows of pixels that each band's first edge lands on, from the nearest sheet's to the furthest's.
+    # Find the pixel row on which each band's first edge lands, and its minimum and maximum over the sheets.
     landings = np.clip((maps[..., :1] + maps[..., 1:2] * edges) >> (_MAP_BITS + _PLACE_BITS), 0, rows)
     nearest, furthest = landings.min(axis=1), landings.max(axis=1)
     sums = RunningSums(int((furthest[:, 1:] - nearest[:, :-1]).max()) + 2, scales, taps, out)
@@ -140,7 +140,7 @@ def _add_slab(
 def _find_corners(plane: Array, first: int, words: Array, band: Array, at: Array, values: Array, ends: Array) -> None:
     """List the corners on `_BAND` row edges of one plane. ``ends[k]`` counts those before edge ``first + k``.
 
-    The rows are copied into ``band``, which frames them in air.
+    The rows are copied into ``band``, which pads them with air.
     """
     height, width = plane.shape
     for k in range(_BAND + 1):
@@ -169,9 +169,9 @@ def _find_corners(plane: Array, first: int, words: Array, band: Array, at: Array
 
 @inline
 def _place(start: int, step: int, edge: int, mask: int, pixels: int) -> Array:
-    """Where an edge lands. A step before the detector covers all of it, and one beyond it covers none.
+    """Return an edge's fixed-point position, clipped: a step before the detector covers it all, and one beyond none.
 
-    Doubles hold these integers exactly, and unlike 64-bit integers they multiply in vectors.
+    Doubles hold these integers exactly, and unlike 64-bit integers they can be multiplied in vector registers.
     """
     place = (np.float64(start) + np.float64(step) * np.int32(edge)) * 2.0**-_MAP_BITS
     return np.int32(min(max(place, 0.0), np.float64(pixels << _PLACE_BITS))) & np.int32(mask)

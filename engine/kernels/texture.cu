@@ -26,7 +26,7 @@ HELPER float perlin(const double* octave, u64 key, i64 z, i64 y, i64 x) {
     return total * (float)octave[6];
 }
 
-// The labels begin at the plane first of a volume of depth planes.
+// `labels` begins at plane `first` of a volume of `depth` planes.
 KERNEL relabel(i64 threads, const u8* labels, i64 first, i64 depth, i64 height, i64 width, const float* field, i64 nz,
                i64 ny, i64 nx, const double* octaves, i64 count, i64 seed, const u8* table, u8* out) {
     THREAD(index, threads);

@@ -1,7 +1,7 @@
 """Relabel voxels by a smooth field plus fractal Perlin noise (Perlin 2002).
 
-Each octave has a gradient at every node of its lattice, drawn from the node's place. Along a row of voxels the
-four nodes around it collapse into one line, a + b dx, so a voxel costs one blend for each octave in place of seven.
+Each octave has a gradient at every node of its lattice, hashed from the node's position. Along a row of voxels, the
+four nodes around the row collapse into one line, a + b dx, so a voxel costs one blend per octave instead of seven.
 """
 
 import numpy as np
@@ -13,8 +13,8 @@ from deepvct.engine.kernels.random import scramble
 from deepvct.engine.volume import Array
 
 LEVELS = 256
-# The columns of the table of octaves: nodes a voxel along z, y and x; the first voxel's place; the amplitude.
-PACE, START, AMPLITUDE = 0, 3, 6
+# The columns of the table of octaves: nodes per voxel along z, y and x; the first voxel's position; the amplitude.
+FREQUENCY, START, AMPLITUDE = 0, 3, 6
 SPREAD = 0.192
 """The standard deviation of one octave of amplitude 1."""
 
@@ -24,14 +24,14 @@ _ONE = np.float32(1)
 def relabel(
     labels: Array, field: np.ndarray, octaves: np.ndarray, seed: int, table: np.ndarray, device: Device = CPU
 ) -> Array:
-    """Make ``table[label, level]`` for each voxel, where the level is the field plus the noise, cut to `LEVELS`.
+    """Return ``table[label, level]`` for each voxel, where the level is the field plus the noise, clipped to `LEVELS`.
 
     Parameters
     ----------
     labels
         (z, y, x) uint8. Label 0 stays 0.
     field
-        On a coarser grid over the same box, and interpolated linearly.
+        (z, y, x) levels on a coarser grid over the same box, which are interpolated linearly.
     octaves
         (octaves, 7), in the columns named above.
     """
@@ -51,27 +51,27 @@ def relabel(
 
 
 @inline
-def _fade(share: Array) -> Array:
-    return share * share * share * (share * (share * np.float32(6) - np.float32(15)) + np.float32(10))
+def _fade(t: Array) -> Array:
+    return t * t * t * (t * (t * np.float32(6) - np.float32(15)) + np.float32(10))
 
 
 @inline
 def _between(index: int, voxels: int, cells: int) -> tuple[int, int, Array]:
-    """The two coarse cells around a voxel, and how far it is toward the second."""
+    """Return the two coarse cells around a voxel, and the fraction of the way to the second."""
     place = min(max((index + 0.5) * cells / voxels - 0.5, 0.0), cells - 1.0)
     return int(place), min(int(place) + 1, cells - 1), np.float32(place - int(place))
 
 
 @inline
 def _part(bits: np.uint64, shift: int) -> Array:
-    """One component of a gradient, from -1 to 1."""
+    """Return one component of a gradient, from -1 to 1."""
     return np.float32(np.int32((bits >> np.uint64(shift)) & np.uint64(0xFFFF))) * np.float32(2 / 65535) - _ONE
 
 
 @borrowing
 def _collapse(octave: Array, key: int, z: int, y: int, nodes: int, values: Array, slopes: Array) -> None:
-    """For each node along x, the value and the slope of the line that its four neighbours make on this row."""
-    at_z, at_y = octave[START] + z * octave[PACE], octave[START + 1] + y * octave[PACE + 1]
+    """Fill in, for each node along x, the value and slope of the line that its four neighbours give on this row."""
+    at_z, at_y = octave[START] + z * octave[FREQUENCY], octave[START + 1] + y * octave[FREQUENCY + 1]
     node_z, node_y = int(at_z), int(at_y)
     dz, dy = np.float32(at_z - node_z), np.float32(at_y - node_y)
     for node in range(nodes):
@@ -91,16 +91,16 @@ def _collapse(octave: Array, key: int, z: int, y: int, nodes: int, values: Array
 @threaded
 def _relabel(labels: Array, field: Array, octaves: Array, seed: int, table: Array, out: Array) -> None:
     planes, rows, columns = labels.shape
-    nodes, shares = np.empty((len(octaves), columns), np.uint32), np.empty((len(octaves), columns), np.float32)
+    nodes, fractions = np.empty((len(octaves), columns), np.uint32), np.empty((len(octaves), columns), np.float32)
     cells, toward = np.empty((2, columns), np.uint32), np.empty(columns, np.float32)
     for x in range(columns):
         cells[0, x], cells[1, x], toward[x] = _between(x, columns, field.shape[2])
         for k in range(len(octaves)):
-            at = octaves[k, START + 2] + x * octaves[k, PACE + 2]
-            nodes[k, x], shares[k, x] = int(at), at - int(at)
-    most = int(nodes.max()) + 2 if len(octaves) else 0
+            at = octaves[k, START + 2] + x * octaves[k, FREQUENCY + 2]
+            nodes[k, x], fractions[k, x] = int(at), at - int(at)
+    max_nodes = int(nodes.max()) + 2 if len(octaves) else 0
     for z in prange(planes):
-        values, slopes = np.empty(most, np.float32), np.empty(most, np.float32)
+        values, slopes = np.empty(max_nodes, np.float32), np.empty(max_nodes, np.float32)
         total, line = np.empty(columns, np.float32), np.empty(field.shape[2], np.float32)
         below, above, rise = _between(np.int64(z), planes, field.shape[0])
         for y in range(rows):
@@ -119,7 +119,7 @@ def _relabel(labels: Array, field: Array, octaves: Array, seed: int, table: Arra
             for k in range(len(octaves)):
                 _collapse(octaves[k], seed + (k << 58), np.int64(z), y, nodes[k, count - 1] + 2, values, slopes)
                 for x in range(count):
-                    node, dx = np.uint64(nodes[k, x]), shares[k, x]
+                    node, dx = np.uint64(nodes[k, x]), fractions[k, x]
                     left = values[node] + slopes[node] * dx
                     right = values[node + np.uint64(1)] + slopes[node + np.uint64(1)] * (dx - _ONE)
                     total[x] += left + _fade(dx) * (right - left)

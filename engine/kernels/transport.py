@@ -1,11 +1,12 @@
 """Monte Carlo transport of photons through boxes of labels, to the detector's plane at z = 0.
 
-Photons fly straight from box to box. Inside one they take Woodcock steps: each is drawn for the box's most
-attenuating label, and ends in a real collision with the probability that the label there deserves. There a photon loses
-the share of its weight that is absorbed, and the rest is Compton or Rayleigh scattered; electrons stop where they
-start. Russian roulette ends light photons without bias, and sooner if they are not heading for the detector.
+Photons fly straight from box to box. Inside a box they take Woodcock steps: each step is drawn for the box's most
+attenuating label (the majorant), and ends in a real collision with a probability of the local attenuation over the
+majorant. There the photon loses the absorbed fraction of its weight, and the rest is Compton or Rayleigh scattered.
+Electrons deposit their energy locally. Russian roulette ends low-weight photons without bias, and does so sooner if
+they are not heading for the detector.
 
-Each photon has its own random stream and the tallies are integers, so the number of threads changes nothing.
+Each photon has its own random stream and the tallies are integers, so results do not depend on the number of threads.
 """
 
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from deepvct.engine.volume import Array
 
 
 class Scene(NamedTuple):
-    """Matter. Tables have a row for each multiple of `photons.KEV_STEP`, and places are (z, y, x) in mm."""
+    """The matter in the beam. Tables have a row per multiple of `photons.KEV_STEP`; positions are (z, y, x) in mm."""
 
     labels: Array
     """(z, y, x) uint8, which fill the first box."""
@@ -34,6 +35,7 @@ class Scene(NamedTuple):
     """(labels, energies, 2, quantiles): evenly spaced quantiles of the Compton and Rayleigh angles' cosines."""
 
     def on(self, device: Device) -> "Scene":
+        """Return the scene on a device, with its tables as float32."""
         return Scene(device.put(self.labels), *(device.put(table, np.float32) for table in self[1:]))
 
 
@@ -41,15 +43,15 @@ class Beam(NamedTuple):
     """Isotropic sources, which take turns, each collimated to a rectangle of the detector's plane."""
 
     sources: Array
-    """(views, 3)."""
+    """(views, 3): the (z, y, x) of each source in mm."""
     fields: Array
-    """(views, 4): low y, low x, high y, high x."""
+    """(views, 4): low y, low x, high y and high x, in mm."""
     energies: Array
     """Equally likely photon energies in keV."""
 
 
 class Receptor(NamedTuple):
-    """What scattered photons leave at the detector."""
+    """The detector's response to scattered photons, and the layout of their tally."""
 
     response: Array
     """(energies, cosines): keV absorbed from a photon, for evenly spaced bins of its cosine to the normal."""
@@ -57,6 +59,7 @@ class Receptor(NamedTuple):
     """Low y, low x and the side of the tally's square cells in mm; then the grid's ratio across y, and across x."""
 
     def on(self, device: Device) -> "Receptor":
+        """Return the receptor on a device, as float32."""
         return Receptor(*(device.put(table, np.float32) for table in self))
 
 
@@ -65,11 +68,11 @@ def transport(
 ) -> tuple[float, np.ndarray]:
     """Follow ``photons`` from each source.
 
-    Returns the keV given to the tissue of interest by all sources, and the (views, *shape) keV of scatter in the
-    detector's cells. Both are for sources that each emit one photon a steradian.
+    Returns the keV deposited in the tissue of interest by all sources, and the (views, *shape) keV of scatter in the
+    detector's cells. Both are for sources that each emit one photon per steradian.
     """
     views = len(beam.sources)
-    # Photons aim evenly over the field, and carry its solid angle as cos³ times this.
+    # Photons are aimed uniformly over the field, so each stands for a solid angle of cos³ times this.
     steradians = np.prod(beam.fields[:, 2:] - beam.fields[:, :2], axis=1) / beam.sources[:, 0] ** 2
     scene, receptor = scene.on(device), receptor.on(device)
     beam = Beam(*(device.put(table, np.float32) for table in beam))

@@ -1,4 +1,4 @@
-"""Compiling the CPU kernels ahead of the work, so that a job can say why it waits and its workers need not."""
+"""Compiling the CPU kernels in advance, so that a job can explain the wait and its workers need not compile them."""
 
 import sys
 from pathlib import Path
@@ -25,13 +25,13 @@ from deepvct.engine.volume import Grid
 
 
 def is_compiled() -> bool:
-    """Whether numba's cache holds every kernel, for these sources and this processor."""
+    """Return whether numba's cache holds every kernel, for these source files and this CPU."""
     receipt = _receipt()
     return receipt.is_file() and receipt.read_text(encoding="utf-8") == _state()
 
 
 def compile_kernels() -> None:
-    """Run every CPU kernel once on tiny arrays. What is in the cache already is only loaded."""
+    """Compile every CPU kernel by running it once on tiny arrays. Kernels that are already cached are only loaded."""
     seeds = compartments.seed_table(np.zeros((1, 3)), np.eye(3)[None], np.zeros(1), np.array([compartments.DENSE]))
     depth = np.full((2, 2), 2)
     volume = compartments.label_compartments(seeds, (0.5, 0.5), depth, depth, 2)
@@ -68,12 +68,12 @@ def _compile_transport(volume: np.ndarray) -> None:
 
 
 def _receipt() -> Path:
-    """Beside numba's own files, wherever it keeps them, so that it goes when they do."""
+    """Return the path of the compilation record. It lies in numba's cache folder, so it is deleted with the cache."""
     return Path(random.scramble.stats.cache_path) / f"compiled.{sys.implementation.cache_tag}.txt"
 
 
 def _state() -> str:
-    """What numba checks before it trusts its cache, and the cache's own indexes."""
+    """Return, as text, what numba checks before it trusts its cache, and the names of the cache's indexes."""
     sources = [(path.name, path.stat()) for path in sorted(Path(__file__).parent.glob("*.py"))]
     lines = [
         f"numba {numba.__version__}",
