@@ -1,1 +1,1 @@
-"""From a phantom to noisy projections and a dose."""
+"""X-ray imaging, which turns a phantom into noisy projections and a dose."""

@@ -19,7 +19,7 @@ _TABLE = 130
 
 @dataclass(frozen=True, eq=False)
 class Projections:
-    """Images in electrons, (views, rows, columns), and the noiseless primary that they would hold with no breast."""
+    """The detected ``counts`` and the noiseless ``flat`` field with no breast: (views, rows, columns) electrons."""
 
     counts: Array
     flat: Array
@@ -29,22 +29,23 @@ class Projections:
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """The keV of scatter that each mm² absorbs for each mAs of a view, on a coarse level detector."""
+    """The absorbed scatter on a coarse level detector, (views, rows, columns), in keV per mm² and per mAs of a view."""
 
     kev_per_mm2: np.ndarray
     views: ProjectionGeometry
 
 
 def absorbed_kev(kev: np.ndarray, system: System, physics: Physics, cosine: np.ndarray | float = 1.0) -> np.ndarray:
-    """The mean energy that a photon leaves in the converter, after the grid's own loss."""
+    """Return the mean keV that a photon of each energy deposits in the converter, net of the anti-scatter grid."""
     converter = CONVERTERS[system.detector.converter]
     stopping = converter.attenuation(kev) - converter.attenuation(kev, "Rayl")
-    share = -np.expm1(-stopping * system.detector.converter_mm / cosine)
-    passed = system.grid.primary_transmission if system.grid else 1.0
-    return kev * passed * (share if physics.partial_absorption else np.ones_like(share))
+    efficiency = -np.expm1(-stopping * system.detector.converter_mm / cosine)
+    grid_transmission = system.grid.primary_transmission if system.grid else 1.0
+    return kev * grid_transmission * (efficiency if physics.partial_absorption else np.ones_like(efficiency))
 
 
 def converter_mtf(per_mm: np.ndarray, detector: Detector) -> np.ndarray:
+    """Return the converter's MTF, a Lorentzian, at frequencies in cycles per mm."""
     return 1 / (1 + (per_mm / detector.mtf50_per_mm) ** 2)
 
 
@@ -53,20 +54,23 @@ class Response:
     """The primary signal behind any thickness of the two basis materials."""
 
     open_kev: float
-    """Absorbed for each steradian and mAs, with no breast."""
+    """The keV absorbed per steradian and mAs, with no breast."""
     table: Array
-    """The log of the share of that which is left, and the mean energy of the photons, weighted by signal."""
+    """(n, n, 2): the log of the transmitted fraction of that signal, and the signal-weighted mean photon keV."""
     steps: np.ndarray
+    """(2,): the table's step along each basis material, in mm."""
 
     @classmethod
     def of(cls, beam: Spectrum, system: System, physics: Physics, basis: Basis, most_mm: np.ndarray) -> "Response":
-        """``beam`` is what meets the paddle."""
+        """Tabulate the response to ``beam``, the spectrum at the paddle, for (2,) thicknesses up to ``most_mm``."""
         beam = beam.through_plate(system.paddle).through_plate(system.support)
         signal = beam.photons * absorbed_kev(beam.kev, system, physics)
         steps = np.maximum(most_mm, 1e-3) / (_TABLE - 1)
         first, second = np.exp(-(steps[:, None] * np.arange(_TABLE))[:, :, None] * basis.attenuation[:, None])
-        left, energy = ((first * weights) @ second.T + 1e-300 for weights in (signal, signal * beam.kev))
-        return cls(float(signal.sum()), np.stack([np.log(left / signal.sum()), energy / left], axis=-1), steps)
+        transmitted, energy = ((first * weights) @ second.T + 1e-300 for weights in (signal, signal * beam.kev))
+        return cls(
+            float(signal.sum()), np.stack([np.log(transmitted / signal.sum()), energy / transmitted], axis=-1), steps
+        )
 
 
 def detect(
@@ -80,10 +84,10 @@ def detect(
     seed: int,
     device: Device = CPU,
 ) -> Projections:
-    """Expose the detector behind (views, 2, rows, columns) of basis thickness, with ``mas`` shared between the views.
+    """Return the projections behind (views, 2, rows, columns) mm of basis materials. ``mas`` is for all the views.
 
-    A pixel's signal is a sum of photon energies, whose variance is the signal times their signal-weighted mean energy,
-    over the Swank factor. The noise is drawn as Gaussian, which needs some tens of photons in a pixel.
+    A pixel's signal is a sum of photon energies. Its variance is the signal times their signal-weighted mean energy,
+    divided by the Swank factor. The noise is drawn as Gaussian, which needs some tens of photons in a pixel.
     """
     xp = device.xp
     gain = 1000 / detector.ev_per_electron
@@ -116,7 +120,7 @@ def detect(
 
 
 def _detector_taps(detector: Detector) -> tuple[np.ndarray, np.ndarray]:
-    """Filters for the signal and for the quantum noise, which sampling whitens by folding its spectrum."""
+    """Return the filters for the signal and for the quantum noise, which sampling whitens by aliasing its spectrum."""
 
     def mtf(per_pixel: np.ndarray) -> np.ndarray:
         return converter_mtf(per_pixel / detector.pixel_mm, detector)

@@ -1,4 +1,4 @@
-"""Choosing kVp and mAs, and recording what they gave."""
+"""Choosing the kVp and mAs of a scan, and recording the exposure that results."""
 
 import functools
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from deepvct.engine.volume import Array
 
 _REFERENCE_MM, _REFERENCE_SKIN_MM, _REFERENCE_GLAND = 50.0, 1.5, 0.5
 MAX_MAS_A_VIEW, MAX_MAS_A_SCAN = 2_000, 10_000
-"""Several times what the tubes of breast scanners give."""
+"""These limits are several times what the tubes of breast scanners deliver."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,14 @@ class Record:
     mas: float
     hvl_mm_al: float
     air_kerma_mgy: float
-    """Incident, under the paddle at the middle of the chest wall, without backscatter."""
+    """The incident air kerma under the paddle, at the middle of the chest wall, without backscatter."""
     mgd_mgy: float | None
     uniform_mgd_mgy: float | None
-    """To the same breast with the tissue under its skin evenly blended."""
+    """The mean glandular dose to the same breast with the tissue under its skin evenly blended."""
 
 
 def choose_kvp(system: System, exposure: Exposure, thickness_mm: float) -> float:
+    """Return the exposure's kVp if it sets one, or else the system's kVp for this thickness, rounded to an integer."""
     if exposure.kvp is not None:
         return exposure.kvp
     thicknesses, voltages = np.transpose(sorted(system.aec.kvp_by_thickness))
@@ -45,21 +46,22 @@ def choose_kvp(system: System, exposure: Exposure, thickness_mm: float) -> float
 
 
 def scan_beam(system: System, kvp: float, thickness_mm: float) -> Spectrum:
-    """The beam that meets the paddle."""
+    """Return the spectrum that reaches the paddle in the central view."""
     system = at_rest(system, thickness_mm) if system.is_ct else system
     views = system_views(system)
     return beam_at_paddle(system, kvp, thickness_mm, views.source[views.central, 0])
 
 
-def mas_for_dose(exposure: Exposure, own_per_mas: float | None, uniform_per_mas: float | None) -> float:
-    per_mas = own_per_mas if exposure.dose_to == "own" else uniform_per_mas
+def mas_for_dose(exposure: Exposure, phantom_per_mas: float | None, uniform_per_mas: float | None) -> float:
+    """Return the mAs that gives ``exposure.mgd_mgy``, from the mGy per mAs of the phantom and of its uniform copy."""
+    per_mas = phantom_per_mas if exposure.dose_to == "own" else uniform_per_mas
     if exposure.mgd_mgy is None or not per_mas:
         raise InputError("A phantom with no gland has no glandular dose to aim at. Give exposure.mas instead.")
     return exposure.mgd_mgy / per_mas
 
 
 def check_load(mas: float, system: System, kvp: float) -> None:
-    """Refuse a charge that no tube delivers."""
+    """Raise `InputError` if the mAs is more than any tube delivers in such a scan."""
     if mas > (limit := min(MAX_MAS_A_SCAN, MAX_MAS_A_VIEW * len(source_positions(system)))):
         raise InputError(
             f"The exposure needs about {mas:,.0f} mAs at {kvp:g} kVp through {system.tube.filter_mm:g} mm of "
@@ -69,7 +71,7 @@ def check_load(mas: float, system: System, kvp: float) -> None:
 
 
 def estimated_mas(system: System, exposure: Exposure, thickness_mm: float) -> float:
-    """The charge for a breast of a fifth gland, from the primary beam alone. The plan uses it, to follow no photons."""
+    """Estimate the mAs for a breast of 20% gland from the primary beam alone, so that planning needs no Monte Carlo."""
     if exposure.mas is not None:
         return exposure.mas
     tissue, kvp = breast_tissue(0.2), choose_kvp(system, exposure, thickness_mm)
@@ -77,12 +79,12 @@ def estimated_mas(system: System, exposure: Exposure, thickness_mm: float) -> fl
         return (exposure.mgd_mgy or system.aec.reference_mgy) / _primary_dose(system, kvp, tissue, thickness_mm)
     reference, usual_kvp = breast_tissue(_REFERENCE_GLAND), choose_kvp(system, Exposure(), _REFERENCE_MM)
     mas = system.aec.reference_mgy / _primary_dose(system, usual_kvp, reference, _REFERENCE_MM)
-    wanted = mas * _signal_behind(system, usual_kvp, reference, _REFERENCE_MM)
-    return wanted / _signal_behind(system, kvp, tissue, thickness_mm)
+    target_signal = mas * _signal_behind(system, usual_kvp, reference, _REFERENCE_MM)
+    return target_signal / _signal_behind(system, kvp, tissue, thickness_mm)
 
 
 def _primary_dose(system: System, kvp: float, tissue: Material, thickness_mm: float) -> float:
-    """The mean kerma in gland under the skin, in mGy for each mAs, with a third more for the scatter."""
+    """Return the mean kerma in gland under the skin, in mGy per mAs, with a third added for scatter."""
     beam, gland = scan_beam(system, kvp, thickness_mm).through_plate(system.paddle), MATERIALS["gland"]
     depths_mm = np.linspace(_REFERENCE_SKIN_MM, thickness_mm - _REFERENCE_SKIN_MM, 32)
     photons = beam.photons * np.exp(-np.outer(depths_mm, tissue.attenuation(beam.kev))).mean(axis=0)
@@ -92,7 +94,7 @@ def _primary_dose(system: System, kvp: float, tissue: Material, thickness_mm: fl
 
 
 def _signal_behind(system: System, kvp: float, tissue: Material, thickness_mm: float) -> float:
-    """The keV a steradian and mAs that the detector absorbs behind a uniform breast with its skin."""
+    """Return the keV per steradian and mAs that the detector absorbs behind a uniform breast with its skin."""
     beam = scan_beam(system, kvp, thickness_mm).through_plate(system.paddle).through_plate(system.support)
     beam = beam.through(MATERIALS["skin"], 2 * _REFERENCE_SKIN_MM)
     beam = beam.through(tissue, thickness_mm - 2 * _REFERENCE_SKIN_MM)
@@ -102,7 +104,7 @@ def _signal_behind(system: System, kvp: float, tissue: Material, thickness_mm: f
 def automatic_mas(
     thickness: Array, response: Response, views: ProjectionGeometry, system: System, device: Device = CPU
 ) -> float:
-    """The mAs that gives the reference breast's primary signal behind the thick part of this one."""
+    """Return the mAs at which the primary signal behind the thick part of this breast equals the reference breast's."""
     stride = max(1, round(1 / views.pixel_mm))
     points = thickness[views.central, :, ::stride, ::stride]
     losses = -device.get(look_up(points, response.table, response.steps, device)[0])
@@ -112,7 +114,7 @@ def automatic_mas(
 
 @functools.lru_cache(maxsize=16)
 def _reference_signal(system: System) -> float:
-    """The keV a steradian absorbed behind the reference breast at the system's reference dose."""
+    """Return the keV per steradian absorbed behind the reference breast at the system's reference dose."""
     tissue, kvp = breast_tissue(_REFERENCE_GLAND), choose_kvp(system, Exposure(), _REFERENCE_MM)
     beam = scan_beam(system, kvp, _REFERENCE_MM)
     breast = uniform_breast(_REFERENCE_MM, tissue, skin_mm=_REFERENCE_SKIN_MM)
@@ -121,9 +123,9 @@ def _reference_signal(system: System) -> float:
 
 
 def incident_beam(system: System, kvp: float, thickness_mm: float) -> tuple[float, float]:
-    """The HVL in mm of aluminium, and the air kerma in mGy for each mAs, at the top of the breast.
+    """Return the HVL in mm of aluminium and the air kerma in mGy per mAs, at the top of the breast.
 
-    In CT they are those at the axis, free in air.
+    In CT both are measured at the axis, free in air.
     """
     system, thickness_mm = (at_rest(system, 0), 0.0) if system.is_ct else (system, thickness_mm)
     beam = scan_beam(system, kvp, thickness_mm).through_plate(system.paddle)

@@ -1,4 +1,4 @@
-"""Where the source and the detector stand in each view.
+"""The positions of the source and the detector in each view.
 
 Vectors are (z, y, x) in mm, from the middle of the detector's chest-wall edge.
 """
@@ -19,7 +19,7 @@ _STEEPEST_DEG = 65.0
 
 @dataclass(frozen=True, eq=False)
 class ProjectionGeometry:
-    """Four (views, 3) vectors, which are all that a projector sees, and the rows and columns of pixels."""
+    """All that a projector knows of a scan: four (views, 3) vectors in mm, and the detector's (rows, columns)."""
 
     source: np.ndarray
     corner: np.ndarray
@@ -30,7 +30,7 @@ class ProjectionGeometry:
 
     @classmethod
     def level(cls, source: np.ndarray, low_mm: Array, pixel_mm: float, shape: Array) -> "ProjectionGeometry":
-        """A fixed detector at z = 0, whose first corner is at (y, x) ``low_mm``."""
+        """Return the geometry of a fixed detector at z = 0, whose first corner is at (y, x) ``low_mm``."""
         vectors = np.array([(0, *low_mm), (0, pixel_mm, 0), (0, 0, pixel_mm)], float)
         corner, row_step, column_step = np.repeat(vectors[:, None], len(source), axis=1)
         return cls(source, corner, row_step, column_step, (int(shape[0]), int(shape[1])))
@@ -49,6 +49,7 @@ class ProjectionGeometry:
 
     @property
     def is_level(self) -> bool:
+        """Whether the detector is horizontal in every view."""
         return not self.row_step[:, 0].any()
 
     @property
@@ -58,46 +59,51 @@ class ProjectionGeometry:
 
     @property
     def central(self) -> int:
-        """The view whose source is most nearly overhead."""
+        """The index of the view whose source is most nearly overhead."""
         return int(np.argmin(np.hypot(self.source[:, 1], self.source[:, 2])))
 
     @property
     def rays(self) -> np.ndarray:
-        """(views, 3, 3) matrices that take (row, column, 1) to the vector from the source to that place."""
+        """The (views, 3, 3) matrices that map (row, column, 1) to the vector from the source to that point."""
         return np.stack([self.row_step, self.column_step, self.corner - self.source], axis=2)
 
     def pixels_of(self, points: np.ndarray) -> np.ndarray:
-        """Where the shadows of (n, 3) points fall: (views, n, 2) rows and columns, counted from the corner."""
-        found = np.linalg.solve(self.rays, (points[None] - self.source[:, None]).mT).mT
-        return found[..., :2] / found[..., 2:]
+        """Project (n, 3) points, and return their (views, n, 2) rows and columns, counted from the corner."""
+        homogeneous = np.linalg.solve(self.rays, (points[None] - self.source[:, None]).mT).mT
+        return homogeneous[..., :2] / homogeneous[..., 2:]
 
     def homographies(self, other: "ProjectionGeometry") -> np.ndarray:
-        """For each view, the matrix that takes a pixel here to the place on the same ray in ``other``."""
+        """Return the (views, 3, 3) matrices that map a pixel here to the point on the same ray in ``other``."""
         return np.linalg.solve(other.rays, self.rays)
 
     def cropped(self, first: Array, shape: Array) -> "ProjectionGeometry":
+        """Return the geometry of the ``shape`` pixels that begin at (row, column) ``first``."""
         corner = self.corner + first[0] * self.row_step + first[1] * self.column_step
         return replace(self, corner=corner, shape=(int(shape[0]), int(shape[1])))
 
     def binned(self, factor: int) -> "ProjectionGeometry":
+        """Return the geometry with pixels ``factor`` times as wide. Partial pixels at the far edges are kept."""
         shape = (-(-self.shape[0] // factor), -(-self.shape[1] // factor))
         return replace(self, row_step=self.row_step * factor, column_step=self.column_step * factor, shape=shape)
 
     def fields(self) -> np.ndarray:
-        """The rectangle of z = 0 that each beam fills: (views, 4) low y, low x, high y, high x."""
+        """Return the rectangle of z = 0 that each beam fills, as (views, 4) low y, low x, high y and high x in mm."""
         rows, columns = self.shape
         rays = self.rays @ np.array([(0, 0, rows, rows), (0, columns, 0, columns), (1, 1, 1, 1)])
         landings = self.source[:, 1:, None] - self.source[:, :1, None] * rays[:, 1:] / rays[:, :1]
         return np.concatenate([landings.min(axis=2), landings.max(axis=2)], axis=1)
 
     def levelled(self, pixel_mm: float, margin_mm: float = 0.0) -> "ProjectionGeometry":
-        """A level detector that catches all of these views' rays."""
+        """Return the geometry of a level detector that catches all of these views' rays."""
         fields = self.fields()
         low, high = fields[:, :2].min(axis=0) - margin_mm, fields[:, 2:].max(axis=0) + margin_mm
         return ProjectionGeometry.level(self.source, low, pixel_mm, np.ceil((high - low) / pixel_mm - 1e-6))
 
     def plane_maps(self, grid: Grid) -> np.ndarray:
-        """For a level detector, where each plane's voxel edges land: (views, planes, 4) start and step in y, in x."""
+        """Return where each plane's voxel edges land on a level detector, in pixels.
+
+        The result is (views, planes, 4): y start, y step, x start and x step.
+        """
         source, corner = self.source[:, None], self.corner[:, None]
         zoom = (source[..., 0] - corner[..., 0]) / (source[..., 0] - grid.centres_mm(0))
         start = source[..., 1:] + (grid.low_mm[1:] - source[..., 1:]) * zoom[..., None] - corner[..., 1:]
@@ -105,7 +111,7 @@ class ProjectionGeometry:
         return np.stack([start, step], axis=-1).reshape(*zoom.shape, 4) / self.pixel_mm
 
     def secants(self, view: int, device: Device = CPU) -> Array:
-        """For each pixel, the length of its ray over the source's distance from the detector's plane."""
+        """Return the (rows, columns) secants of the angles between each pixel's ray and the detector's normal."""
         down, across = _secant_parts(self, device)
         total = down[view, :, None] + across[view]
         return device.xp.sqrt(total, out=total)
@@ -115,13 +121,17 @@ class ProjectionGeometry:
 
     @functools.cached_property
     def source_distances(self) -> np.ndarray:
+        """The (views,) distances in mm from the source to the detector's plane."""
         normals = np.cross(self.row_step, self.column_step)
         return np.abs(((self.source - self.corner) * normals).sum(axis=1)) / np.linalg.norm(normals, axis=1)
 
 
 @functools.lru_cache(maxsize=4)
 def _secant_parts(views: ProjectionGeometry, device: Device) -> list[Array]:
-    """(views, rows) and (views, columns), whose sums are the squared secants. They go to the device once."""
+    """Return (views, rows) and (views, columns) terms that sum to the squared secants.
+
+    They are cached on the device.
+    """
     parts = []
     for steps, count in zip((views.row_step, views.column_step), views.shape, strict=True):
         first = ((views.corner - views.source) * steps).sum(axis=1, keepdims=True) / views.pixel_mm
@@ -131,6 +141,7 @@ def _secant_parts(views: ProjectionGeometry, device: Device) -> list[Array]:
 
 
 def source_positions(system: System) -> np.ndarray:
+    """Return the (views, 3) positions of the source in mm, in the order of the scan."""
     path, height = system.path, system.source_height_mm
     if isinstance(path, Orbit):
         return system_views(system).source
@@ -140,14 +151,14 @@ def source_positions(system: System) -> np.ndarray:
     if isinstance(path, Arc):
         angles, radius = np.radians(path.sweep_deg) * spread, height - path.pivot_mm
         return np.column_stack([path.pivot_mm + radius * np.cos(angles), radius * np.sin(angles), 0 * angles])
-    bar = [(height, path.travel_mm * share, 0.0) for share in spread]
+    bar = [(height, path.travel_mm * fraction, 0.0) for fraction in spread]
     if isinstance(path, Line):
         return np.array(bar)
     return np.array(bar + [(height, 0.0, path.stem_mm * k / path.stem_views) for k in range(1, path.stem_views + 1)])
 
 
 def system_views(system: System) -> ProjectionGeometry:
-    """The whole detector in every view."""
+    """Return the geometry of the whole detector in every view."""
     if isinstance(system.path, Orbit):
         return orbiting(system_views(at_rest(system, 0)), system)
     source, detector = source_positions(system), system.detector
@@ -160,12 +171,13 @@ def system_views(system: System) -> ProjectionGeometry:
 
 
 def axis_height_mm(system: System) -> float:
+    """Return the distance from a CT scanner's detector to its axis of rotation."""
     assert isinstance(system.path, Orbit)
     return system.source_height_mm - system.path.axis_mm
 
 
 def at_rest(system: System, thickness_mm: float) -> System:
-    """A CT scanner in its first view, as a system whose support holds a breast on the axis."""
+    """Return a CT scanner's first view as a stationary system, whose support centres a breast on the axis."""
     path = Positions(xyz_mm=((0, 0, system.source_height_mm),))
     plates = {name: getattr(system, name).model_copy(update={"thickness_mm": 0.0}) for name in ("paddle", "support")}
     return system.model_copy(
@@ -174,7 +186,7 @@ def at_rest(system: System, thickness_mm: float) -> System:
 
 
 def orbiting(view: ProjectionGeometry, system: System) -> ProjectionGeometry:
-    """One view, carried round a CT scanner's axis. The source goes from overhead toward +y."""
+    """Return all the views of a CT scan by rotating one about the axis. The source moves from overhead toward +y."""
     assert isinstance(system.path, Orbit)
     angles, axis = (
         2 * np.pi * np.arange(system.path.views) / system.path.views,
@@ -185,51 +197,52 @@ def orbiting(view: ProjectionGeometry, system: System) -> ProjectionGeometry:
         across = complex(vector[0], vector[1]) * np.exp(1j * angles)
         return np.column_stack([across.real, across.imag, np.full(len(angles), vector[2])])
 
-    places = (turned(each[0] - axis) + axis for each in (view.source, view.corner))
+    positions = (turned(points[0] - axis) + axis for points in (view.source, view.corner))
     return ProjectionGeometry(
-        next(places), next(places), turned(view.row_step[0]), turned(view.column_step[0]), view.shape
+        next(positions), next(positions), turned(view.row_step[0]), turned(view.column_step[0]), view.shape
     )
 
 
 def central_view(system: System, exposure: Exposure) -> tuple[System, Exposure]:
-    """The view from most nearly overhead as a scan of its own, with its share of the whole scan's exposure."""
+    """Return the system and exposure for the most nearly overhead view alone, with its part of the scan's exposure."""
     views = system_views(system)
     aec = system.aec.model_copy(update={"reference_mgy": system.aec.reference_mgy / len(views)})
     path = Positions(xyz_mm=(tuple(views.source[views.central, ::-1].tolist()),))
-    shares = {name: value / len(views) for name in ("mas", "mgd_mgy") if (value := getattr(exposure, name))}
-    return system.model_copy(update={"path": path, "aec": aec}), exposure.model_copy(update=shares)
+    per_view = {name: value / len(views) for name in ("mas", "mgd_mgy") if (value := getattr(exposure, name))}
+    return system.model_copy(update={"path": path, "aec": aec}), exposure.model_copy(update=per_view)
 
 
 def scanner_kind(system: System) -> str:
+    """Return ``"CT"``, ``"tomosynthesis"`` or, if the source does not move sideways, ``"mammography"``."""
     if system.is_ct:
         return "CT"
     return "tomosynthesis" if np.ptp(source_positions(system)[:, 1:], axis=0).any() else "mammography"
 
 
 def lift_mm(system: System, thickness_mm: float) -> float:
-    """How far a phantom's underside is above the detector of the first view."""
+    """Return the height of a phantom's underside above the detector of the first view."""
     return axis_height_mm(system) - thickness_mm / 2 if system.is_ct else system.support_height_mm
 
 
 def travel_directions(source: np.ndarray) -> np.ndarray:
-    """The (views, 2) unit (y, x) directions of the path: toward the nearer neighbour in the order of the scan."""
+    """Return the path's (views, 2) unit (y, x) directions, each along the step to or from the nearer adjacent view."""
     if len(source) == 1:
         return np.zeros((1, 2))
     steps = np.diff(source[:, 1:], axis=0)
     both = np.stack([np.concatenate([steps[:1], steps]), np.concatenate([steps, steps[-1:]])])
     lengths = np.linalg.norm(both, axis=2)
     lengths[lengths == 0] = np.inf
-    nearer, each = lengths.argmin(axis=0), np.arange(len(source))
-    return both[nearer, each] / lengths[nearer, each, None]
+    nearer, indices = lengths.argmin(axis=0), np.arange(len(source))
+    return both[nearer, indices] / lengths[nearer, indices, None]
 
 
 def on_support(grid: Grid, system: System) -> Grid:
-    """A phantom's grid in the scanner's frame."""
+    """Return a phantom's grid in the scanner's frame."""
     return grid.moved((lift_mm(system, grid.size_mm[0]), 0, 0))
 
 
 def views_of(grid: Grid, system: System) -> ProjectionGeometry:
-    """The part of the detector that a phantom shades in any view. Refuses a layout that cannot be scanned."""
+    """Return the part of the detector that a phantom shades in any view. An impossible layout raises `InputError`."""
     if system.is_ct:
         return _orbit_views(grid, system)
     views, placed = system_views(system), on_support(grid, system)
@@ -247,26 +260,26 @@ def views_of(grid: Grid, system: System) -> ProjectionGeometry:
 
 
 def _orbit_views(grid: Grid, system: System) -> ProjectionGeometry:
-    """The object is taken to lie within the ellipse in its box, or at most a tenth beyond."""
+    """Crop a CT detector to an object, assumed to extend at most a tenth beyond the ellipse inscribed in its box."""
     assert isinstance(system.path, Orbit)
     radius = min(1.1 * grid.size_mm[:2].max(), np.hypot(*grid.size_mm[:2])) / 2
     if radius >= min(axis_height_mm(system), system.path.axis_mm):
         which = "source" if radius >= system.path.axis_mm else "detector"
         raise InputError(f"The {which} of '{system.name}' would pass through the object. Move it from the axis.")
-    view, reach = system_views(at_rest(system, 0)), system.source_height_mm / (system.path.axis_mm - radius)
-    half = system.source_height_mm * radius / np.sqrt(system.path.axis_mm**2 - radius**2)
-    if 2 * half / 1.1 > view.shape[0] * view.pixel_mm:
+    view, max_magnification = system_views(at_rest(system, 0)), system.source_height_mm / (system.path.axis_mm - radius)
+    half_width = system.source_height_mm * radius / np.sqrt(system.path.axis_mm**2 - radius**2)
+    if 2 * half_width / 1.1 > view.shape[0] * view.pixel_mm:
         raise InputError(
             f"The object is wider than the beam of '{system.name}', which CT cannot reconstruct. "
             "Enlarge system.detector.rows, or choose a narrower breast."
         )
-    spare = max(int(view.shape[0] / 2 - (half + _MARGIN_MM) / view.pixel_mm), 0)
-    columns = min(view.shape[1], int((grid.high_mm[2] * reach + _MARGIN_MM) / view.pixel_mm))
+    spare = max(int(view.shape[0] / 2 - (half_width + _MARGIN_MM) / view.pixel_mm), 0)
+    columns = min(view.shape[1], int((grid.high_mm[2] * max_magnification + _MARGIN_MM) / view.pixel_mm))
     return orbiting(view.cropped((spare, 0), (view.shape[0] - 2 * spare, columns)), system)
 
 
 def in_beam(points: np.ndarray, system: System) -> np.ndarray:
-    """Whether each of a phantom's (n, 3) points is imaged in each view: (views, n)."""
+    """Return a (views, n) mask of whether each of a phantom's (n, 3) points is imaged in each view."""
     views = system_views(system)
     pixels = views.pixels_of(points + np.array([lift_mm(system, points[:, 0].min() + points[:, 0].max()), 0, 0]))
     return np.all((pixels >= -1e-6) & (pixels <= views.shape), axis=2)

@@ -1,4 +1,4 @@
-"""A CT scan's shadows, scatter and dose.
+"""The projections, scatter and dose of a CT scan.
 
 A hanging breast is nearly round, so photons are followed at quarter turns only, and the views between are interpolated.
 """
@@ -22,6 +22,7 @@ _SLAB = 32
 
 
 def fans_of(views: ProjectionGeometry) -> np.ndarray:
+    """Return the (views, 6) table of a geometry that the cone-beam kernels take; see `fan_table`."""
     return fan_table(views.source, views.corner, views.row_step)
 
 
@@ -34,9 +35,10 @@ def project_orbit(
     physics: Physics,
     device: Device = CPU,
 ) -> Array:
-    """As `projection.project`. A pixel has one ray, so voxels much finer than it are averaged first.
+    """Return a CT scan's (views, 2, rows, columns) line integrals in mm, as `projection.project` does.
 
-    The focal spot blurs all as it does what lies on the axis, and the source stands still during a view.
+    Each pixel has one ray, so voxels much finer than a pixel are averaged first. The focal spot blurs everything as if
+    it lay on the axis, and the source stands still during a view.
     """
     at_axis = views.pixel_mm * (1 - axis_height_mm(system) / system.source_height_mm)
     coarse = grid.divided(np.minimum(grid.shape, np.ceil(grid.size_mm / (0.8 * at_axis)).astype(int)))
@@ -51,19 +53,19 @@ def project_orbit(
 
 
 def _averaged(labels: np.ndarray, table: np.ndarray, grid: Grid, coarse: Grid) -> np.ndarray:
-    """A slab at a time, so that a fine phantom is never held as floats."""
+    """Average the labels' weights onto a coarse grid by slabs, so that a fine phantom is never stored as floats."""
     if coarse.shape == grid.shape:
         return table[labels]
     planes = []
     for first in range(0, len(labels), _SLAB):
         part = table[labels[first : first + _SLAB]]
-        own = Grid(part.shape, grid.spacing_mm, grid.origin_mm)
-        planes.append(resampled(Volume(part, own), own.divided((len(part), *coarse.shape[1:]))))
+        slab_grid = Grid(part.shape, grid.spacing_mm, grid.origin_mm)
+        planes.append(resampled(Volume(part, slab_grid), slab_grid.divided((len(part), *coarse.shape[1:]))))
     return resampled(Volume(np.concatenate(planes), grid.divided((len(labels), *coarse.shape[1:]))), coarse)
 
 
 def _facing(phantom: Phantom, turns: int, system: System, device: Device) -> tuple[Phantom, System]:
-    """The phantom as the source sees it after some quarter turns."""
+    """Return the phantom as the source sees it after some quarter turns, and the stationary system that images it."""
     labels = np.ascontiguousarray(np.rot90(device.get(phantom.labels), -turns))
     spacing = tuple(phantom.grid.spacing_mm[axis] for axis in (turns % 2, 1 - turns % 2, 2))
     turned = Phantom(labels, seated_grid(labels.shape, spacing), phantom.tissues)
@@ -71,6 +73,7 @@ def _facing(phantom: Phantom, turns: int, system: System, device: Device) -> tup
 
 
 def orbit_dose(phantom: Phantom, system: System, beam: Spectrum, seed: int, device: Device = CPU) -> float | None:
+    """Return the mean glandular dose in mGy per mAs, averaged over four quarter turns, or None if there is no gland."""
     doses = [
         glandular_dose(*_facing(phantom, turns, system, device), beam, seed + 2 * turns, device) for turns in range(4)
     ]
@@ -80,11 +83,12 @@ def orbit_dose(phantom: Phantom, system: System, beam: Spectrum, seed: int, devi
 def orbit_scatter(
     phantom: Phantom, system: System, beam: Spectrum, physics: Physics, seed: int, device: Device = CPU
 ) -> Scatter:
+    """Return the scatter in every view, interpolated between Monte Carlo estimates at four quarter turns."""
     physics = physics.model_copy(update={"photons": physics.photons // 4})
-    found = [
+    quarters = [
         estimate_scatter(*_facing(phantom, k, system, device), beam, physics, seed + 100 * k, device) for k in range(4)
     ]
-    views = orbiting(found[0].views, system)
+    views = orbiting(quarters[0].views, system)
     apart = np.abs((4 * np.arange(len(views))[:, None] / len(views) - np.arange(4) + 2) % 4 - 2)
-    shares = np.cos(np.pi / 2 * np.minimum(apart, 1)) ** 2
-    return Scatter(np.tensordot(shares, [each.kev_per_mm2[0] for each in found], axes=1), views)
+    weights = np.cos(np.pi / 2 * np.minimum(apart, 1)) ** 2
+    return Scatter(np.tensordot(weights, [quarter.kev_per_mm2[0] for quarter in quarters], axes=1), views)

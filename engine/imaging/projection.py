@@ -31,16 +31,19 @@ _SHARPEN = np.array([-1, 14, -1]) / 12
 
 @dataclass(frozen=True, eq=False)
 class Basis:
+    """Two materials whose combinations stand for all the materials of a phantom."""
+
     attenuation: np.ndarray
-    """(2, energies), per mm."""
+    """(2, energies): their linear attenuation coefficients, per mm."""
     weights: np.ndarray
-    """(labels, 2): the mm of each basis material that attenuate like a mm of the label's."""
+    """(labels, 2): the mm of each basis material that together attenuate like 1 mm of the label's material."""
 
 
 def fit_basis(materials: list[Material], beam: Spectrum) -> Basis:
-    """Take the two materials whose attenuation falls least and most with energy, and express the others by them.
+    """Return the basis of the two materials whose attenuation falls least and most with energy.
 
-    Mixtures of those two are exact. The rest are fitted over the energies that pass through a breast.
+    Mixtures of those two are represented exactly. Other materials are fitted over the energies that pass through a
+    breast.
     """
     curves = np.array([material.attenuation(beam.kev) for material in materials])
     passing = np.sqrt(beam.through(MATERIALS["gland"], 20).photons)
@@ -68,7 +71,7 @@ def project(
     physics: Physics,
     device: Device = CPU,
 ) -> Array:
-    """Integrate the labels' (labels, 2) weights along every ray, in mm: (views, 2, rows, columns).
+    """Integrate the (labels, 2) weights along every ray, and return (views, 2, rows, columns) thicknesses in mm.
 
     The grid is in the scanner's frame. The source's blur is applied to each slab of the object at its own height.
     """
@@ -100,7 +103,10 @@ def add_sheets(
     physics: Physics,
     device: Device,
 ) -> None:
-    """Add thin level objects in the scanner's frame, each a map of its thickness with its (2,) basis weights."""
+    """Add thin horizontal objects to the (views, 2, rows, columns) ``thickness``, in place.
+
+    Each sheet is a map of its thickness in mm, in the scanner's frame, and has a row of (sheets, 2) basis ``weights``.
+    """
     if sheets and not views.is_level:
         raise InputError("This phantom's small objects need a level detector. Set system.detector.tilt_deg to 0.")
     for (sheet, weight), view in product(zip(sheets, weights, strict=True), range(len(views))):
@@ -118,7 +124,8 @@ def add_sheets(
 
 
 def thickest_mm(thickness: Array, device: Device = CPU) -> np.ndarray:
-    """The most of each material along any ray. Rows go first, since a card reduces a strided array very slowly."""
+    """Return the (2,) greatest thickness of each basis material along any ray."""
+    # The last axis is reduced first, because a GPU reduces a strided array very slowly.
     return device.get(thickness.max(axis=3)).max(axis=(0, 2)).astype(float)
 
 
@@ -148,9 +155,10 @@ def _project_level(
 
 
 def _sheets(grid: Grid, views: ProjectionGeometry) -> Grid:
-    """The grid with its planes split into sheets, each thin enough to be projected as if it had no thickness.
+    """Return the grid with its planes split into sheets, each thin enough to be projected as if it had no thickness.
 
-    Neighbours land within a pixel of each other. The error at an edge grows as that shift times a sheet's thickness.
+    Neighbouring sheets land within a pixel of each other. The error at an edge grows as that shift times a sheet's
+    thickness.
     """
     thickness = grid.spacing_mm[0]
     slopes = (views.fields().reshape(-1, 2, 2) - views.source[:, None, 1:]) / views.source[:, :1, None]

@@ -21,18 +21,18 @@ CELL_MM = 4.0
 _SMOOTHING_MM, _SMOOTHING_PHOTONS = 70.0, 2.2e6
 _LEVEL_MM = 20.0
 _OPEN_FIELD_WEIGHT = 0.3
-_NARROW, _NARROW_SHARE = 0.2, 0.15
+_NARROW, _NARROW_WEIGHT = 0.2, 0.15
 _UNBLURRED = Physics(focal_spot_blur=False, motion_blur=False)
 
 
 def estimate_scatter(
     phantom: Phantom, system: System, beam: Spectrum, physics: Physics, seed: int, device: Device = CPU
 ) -> Scatter:
-    """The scatter from a beam that fills the whole detector.
+    """Return the scatter in each view, from a beam that fills the whole detector.
 
-    Smoothing the tally itself would flatten the ridge at the skin line and the fall at the field's edges. So a rough
-    shape is fitted to it first, and only their ratio is smoothed, over the detector and across the views. More photons
-    smooth it less, so that the estimate tends to the tally whatever the shape.
+    Smoothing the tally itself would flatten the ridge at the skin line and the fall at the field's edges. A rough shape
+    is therefore fitted to it first, and only their ratio is smoothed, over the detector and across the views. With more
+    photons the smoothing is narrower, so that the estimate tends to the tally whatever the shape.
     """
     cells = system_views(system).levelled(CELL_MM)
     tally = scatter_tally(phantom, system, beam, cells, physics, seed, device)
@@ -52,7 +52,7 @@ def estimate_scatter(
 
 
 def scatter_cells(system: System) -> int:
-    """How many cells the scatter is tallied in, over all views. The beam fills the detector, whatever the phantom."""
+    """Return the number of tally cells over all views. The beam fills the detector, so the phantom does not matter."""
     cells = system_views(at_rest(system, 0) if system.is_ct else system).levelled(CELL_MM)
     return len(cells) * math.prod(cells.shape)
 
@@ -60,7 +60,7 @@ def scatter_cells(system: System) -> int:
 def _primary_losses(
     phantom: Phantom, system: System, beam: Spectrum, cells: ProjectionGeometry, device: Device
 ) -> np.ndarray:
-    """Minus the log of the share of the primary signal that reaches each cell."""
+    """Return the negative log of the fraction of the primary signal that reaches each cell, (views, rows, columns)."""
     basis = fit_basis([tissue.material for tissue in phantom.tissues], beam)
     placed = on_support(phantom.grid, system)
     thickness = project(phantom.labels, placed, basis.weights, cells, system.tube, _UNBLURRED, device)
@@ -72,7 +72,10 @@ def _primary_losses(
 def _shapes(
     losses: np.ndarray, system: System, thickness_mm: float, cells: ProjectionGeometry, device: Device
 ) -> np.ndarray:
-    """What the support, the breast and the paddle would each give, if it scattered once and evenly from its height."""
+    """Return the (3, views, rows, columns) single-scatter patterns of the support, the breast and the paddle.
+
+    Each is taken to scatter evenly from one height.
+    """
     secants = np.array([cells.secants(view) for view in range(len(cells))])
     primary = np.exp(-losses) / secants**3
     heights = system.support_height_mm + thickness_mm * np.array([0, 0.5, 1])
@@ -83,7 +86,7 @@ def _shapes(
     for source, height in zip((primary, primary * losses, primary), np.maximum(heights, CELL_MM), strict=True):
         # Compton scatter spreads about as wide as its height, and Rayleigh scatter much less.
         broad, narrow = ((1 + (y**2 + x**2) / width**2) ** -1.5 / width**2 for width in (height, _NARROW * height))
-        spread = (broad + _NARROW_SHARE * narrow) * np.maximum(1 - (across_y * y + across_x * x) / height, 0)
+        spread = (broad + _NARROW_WEIGHT * narrow) * np.maximum(1 - (across_y * y + across_x * x) / height, 0)
         spectrum = device.fft.rfft2(device.put(source), padded) * device.fft.rfft2(device.put(spread / spread.sum()))
         blurred = device.fft.irfft2(spectrum, padded)[:, : cells.shape[0], : cells.shape[1]]
         shapes.append(np.maximum(device.get(blurred), 0))
@@ -91,7 +94,7 @@ def _shapes(
 
 
 def _smooth(images: np.ndarray, sigma_mm: float) -> np.ndarray:
-    """A Gaussian that takes nothing from beyond the edges. Divide by the same of the weights."""
+    """Return images under a zero-padded Gaussian filter. Divide by the smoothed weights to normalise the edges."""
     down, across = (gaussian_filter1d(np.eye(count), sigma_mm / CELL_MM, mode="constant") for count in images.shape[1:])
     return down @ images @ across
 

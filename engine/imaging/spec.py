@@ -42,15 +42,17 @@ MATERIAL_DEFAULTS: Mapping[str, Mapping[str, Mapping[str, float]]] = {
         },
     },
 }
-"""For each setting that names a material, the settings beside it that belong to the material."""
+"""For each setting that names a material, the defaults that each material gives to the neighbouring settings."""
 
 
 def material_defaults(setting_name: str, material: Any) -> Mapping[str, float]:
+    """Return the defaults that a ``"filter"`` or ``"converter"`` material brings. An unknown material has none."""
     known = MATERIAL_DEFAULTS[setting_name]
     return next((defaults for name, defaults in known.items() if name.lower() == str(material).lower()), {})
 
 
 def settings_of_material(setting_name: str) -> list[str]:
+    """Return the names of the settings whose defaults depend on the ``"filter"`` or ``"converter"`` material."""
     return list(next(iter(MATERIAL_DEFAULTS[setting_name].values())))
 
 
@@ -172,6 +174,7 @@ class Detector(Spec):
 
     @property
     def pixel_mm(self) -> float:
+        """The side of a pixel after binning."""
         return self.pitch_mm * self.binning
 
 
@@ -223,19 +226,19 @@ class System(Spec):
 
     @property
     def changes(self) -> dict[str, Any]:
-        """By their dotted keys, the settings that differ from those of the preset whose name it bears."""
+        """The settings that differ from those of the preset with the same name, by their dotted keys."""
         preset = preset_named(self.name)
         return dict(differences(preset.model_dump(mode="json"), self.model_dump(mode="json"))) if preset else {}
 
     @property
     def fingerprint(self) -> str:
-        """Equal for systems that give the same image at the same exposure, whatever their names."""
+        """A short hash, equal for systems that give the same image at the same exposure, whatever their names."""
         settings = self.model_dump_json(exclude={"name", "aec"})
         return hashlib.sha256(settings.encode()).hexdigest()[:6]
 
     @property
     def label(self) -> str:
-        """Its name for a reader, which says how it departs from a preset."""
+        """The name to display, followed by any settings that differ from the preset."""
         changes = ", ".join(f"{key}={json.dumps(value)}".replace('"', "") for key, value in self.changes.items())
         return f"{self.name} with {changes}" if changes else self.name
 
@@ -296,23 +299,47 @@ class Physics(Spec):
 
 
 def technique_of(system: System, kvp: float | None, thickness_mm: float | None, method: str) -> dict[str, Any]:
-    """What a simulated image's file records of how it was made; see `formats.notes`."""
+    """Return the metadata that a simulated image's file records about its acquisition; see `formats.notes`."""
     scanner = {"fingerprint": system.fingerprint, "system": system.label}
     return {"kvp": kvp, "thickness_mm": thickness_mm, "method": method, **scanner}
 
 
 def load_system(name: str | Path) -> System:
-    """A preset by name, or a system file."""
+    """Load a scanner from a built-in preset or from a system file.
+
+    Parameters
+    ----------
+    name : str or pathlib.Path
+        A preset's name in any letter case, such as ``"hologic-dimensions"``, or the path of a system file. A file may
+        name a ``preset`` and override some of its settings.
+
+    Returns
+    -------
+    System
+        The validated settings. Lengths are in mm and angles in degrees.
+
+    Raises
+    ------
+    InputError
+        If there is no such preset or file, or a setting is invalid.
+
+    Examples
+    --------
+    >>> system = load_system("hologic-dimensions")
+    >>> system.path.views, system.path.sweep_deg
+    (15, 15.0)
+    """
     return parse(System, expand_system(str(name)), str(name))
 
 
 @functools.cache
 def preset_named(name: str) -> System | None:
+    """Return the built-in preset with exactly this name, or None."""
     return load_system(name) if name in resources.catalogue("systems") else None
 
 
 def expand_system(data: Any, folder: Path = Path(), depth: int = 0) -> Any:
-    """Replace a preset's name or a file's path by its settings. Settings beside ``preset:`` override the preset's."""
+    """Return the settings for a preset's name or a file's path. Settings beside ``preset:`` override the preset's."""
     if depth > 8:
         raise InputError("The system files name each other as presets in a circle. End the chain at a built-in preset.")
     if isinstance(data, str):
@@ -326,7 +353,7 @@ def expand_system(data: Any, folder: Path = Path(), depth: int = 0) -> Any:
         base = expand_system(str(changes.pop("preset")), folder, depth + 1)
         changed = _overlay(base, changes)
         if "name" not in changes and base["name"] not in resources.catalogue("systems") and changed != base:
-            # A user's file is not at hand later, as a preset is, so the name itself must tell.
+            # Unlike a preset, a user's file is not available for comparison later, so the name lists the changes.
             keys = ", ".join(key for key, _ in differences(base, changed))
             changed["name"] = f"{base['name']} with changed {keys}"[:_LONGEST_NAME]
         return changed

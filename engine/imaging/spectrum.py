@@ -14,32 +14,33 @@ MGY_PER_KEV_A_GRAM = 1.602177e-10
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """Photons at each energy, for each steradian and mAs."""
+    """The number of photons per steradian and mAs at each energy. Both arrays are (energies,)."""
 
     kev: np.ndarray
     photons: np.ndarray
 
     def through(self, material: Material, thickness_mm: float) -> "Spectrum":
+        """Return the spectrum transmitted through a layer of material."""
         return Spectrum(self.kev, self.photons * np.exp(-material.attenuation(self.kev) * thickness_mm))
 
     def through_plate(self, plate: Plate) -> "Spectrum":
         return self.through(MATERIALS[plate.material], plate.thickness_mm)
 
     def air_kerma_mgy(self, distance_mm: float) -> float:
-        """For each mAs, free in air."""
+        """Return the air kerma in mGy per mAs at a distance from the source, free in air."""
         return float(self._kerma().sum() / distance_mm**2)
 
     def hvl_mm_al(self) -> float:
-        """The thickness of aluminium that halves the air kerma."""
+        """Return the half-value layer: the mm of aluminium that halve the air kerma."""
         from scipy.optimize import brentq
 
         kerma, aluminium = self._kerma(), MATERIALS["aluminium"].attenuation(self.kev)
         return float(brentq(lambda mm: kerma @ np.exp(-aluminium * mm) / kerma.sum() - 0.5, 0, 100))
 
     def quantiles(self, count: int) -> np.ndarray:
-        """Energies that are equally likely."""
-        shares = np.cumsum(self.photons) / self.photons.sum()
-        return self.kev[np.searchsorted(shares, (np.arange(count) + 0.5) / count)]
+        """Return ``count`` equally likely photon energies in keV, in ascending order."""
+        cumulative = np.cumsum(self.photons) / self.photons.sum()
+        return self.kev[np.searchsorted(cumulative, (np.arange(count) + 0.5) / count)]
 
     def _kerma(self) -> np.ndarray:
         air = MATERIALS["air"]
@@ -47,7 +48,7 @@ class Spectrum:
 
 
 def tube_spectrum(tube: Tube, kvp: float) -> Spectrum:
-    """The beam that leaves the filter."""
+    """Return the spectrum that leaves the tube's window and filter."""
     if tube.anode != "W" and kvp > 50:
         raise InputError(f"A {tube.anode} anode is modelled up to 50 kV, not {kvp:g}. Lower exposure.kvp.")
     beam = _at_anode(tube.anode, tube.anode_angle_deg, kvp).through(element("Be"), tube.window_mm)
@@ -60,7 +61,7 @@ def tube_spectrum(tube: Tube, kvp: float) -> Spectrum:
 
 
 def beam_at_paddle(system: System, kvp: float, thickness_mm: float, source_height_mm: float) -> Spectrum:
-    """The beam after the air between the tube and the breast."""
+    """Return the spectrum after the air between the tube and the top of the breast."""
     air_mm = source_height_mm - system.support_height_mm - thickness_mm
     return tube_spectrum(system.tube, kvp).through(MATERIALS["air"], air_mm)
 

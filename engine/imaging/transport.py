@@ -33,10 +33,11 @@ def scatter_tally(
     seed: int,
     device: Device = CPU,
 ) -> np.ndarray:
-    """The keV of scatter that each mm² of a level detector's ``cells`` absorbs, for each mAs of a view.
+    """Return the scatter absorbed in a level detector's ``cells``: (views, rows, columns) keV per mm² and view mAs.
 
-    The beam is split by place and by energy, and each part is weighed by its true share. More photons go to the parts
-    that send most scatter through the breast: those aimed at it, and those of high energy.
+    The beam is stratified by position and by energy, and each stratum is weighted by its true fraction of the beam.
+    More photons go to the strata that send most scatter through the breast: those aimed at it, and those of high
+    energy.
     """
     response = absorbed_kev(_energies(beam), system, physics, _COSINES[:, None]).T
     receptor = Receptor(response, np.array([*cells.corner[0, 1:], cells.pixel_mm, *grid_ratios(system)])).on(device)
@@ -47,23 +48,24 @@ def scatter_tally(
     energies = beam.quantiles(4096)
     passing = np.exp(-MATERIALS["adipose"].attenuation(energies) * phantom.thickness_mm)
     by_energy = np.sqrt((energies**2 * passing).reshape(_ENERGY_BANDS, -1).mean(axis=1))
-    shares = np.outer(by_place / by_place.sum(), by_energy / by_energy.sum())
+    photon_fractions = np.outer(by_place / by_place.sum(), by_energy / by_energy.sum())
     bands, tally = energies.reshape(_ENERGY_BANDS, -1), np.zeros((len(cells), *cells.shape))
-    for offset, (place, band) in enumerate(np.argwhere(shares > 0)):
-        rays, count = Beam(cells.source, fields[place], bands[band]), shares[place, band] * physics.photons / len(cells)
+    for offset, (place, band) in enumerate(np.argwhere(photon_fractions > 0)):
+        rays = Beam(cells.source, fields[place], bands[band])
+        count = photon_fractions[place, band] * physics.photons / len(cells)
         tally += transport(scene, rays, receptor, cells.shape, math.ceil(count), seed + offset, device)[1]
     return tally * beam.photons.sum() / (_ENERGY_BANDS * cells.pixel_mm**2)
 
 
 def grid_ratios(system: System) -> tuple[float, float]:
-    """The grid's ratio across y and across x. Its strips run along the tube's travel, so as not to shade it."""
+    """Return the anti-scatter grid's ratios across y and x. Its strips follow the tube's travel, to avoid cut-off."""
     if system.grid is None:
         return 0.0, 0.0
     return (0.0, system.grid.ratio) if np.ptp(source_positions(system)[:, 1]) > 0 else (system.grid.ratio, 0.0)
 
 
 def glandular_dose(phantom: Phantom, system: System, beam: Spectrum, seed: int, device: Device = CPU) -> float | None:
-    """The mean glandular dose in mGy for each mAs of the whole scan, or None where there is no gland."""
+    """Return the mean glandular dose in mGy per mAs of the whole scan, or None if the phantom has no gland."""
     gland = MATERIALS["gland"]
     grams = phantom.volumes_ml(device) @ [tissue.material.gland for tissue in phantom.tissues] * gland.density_g_cm3
     if grams == 0:
@@ -75,9 +77,10 @@ def glandular_dose(phantom: Phantom, system: System, beam: Spectrum, seed: int, 
 def energy_imparted(
     phantom: Phantom, system: System, beam: Spectrum, target: Material, photons: int, seed: int, device: Device = CPU
 ) -> float:
-    """The keV given to the glandular share of each tissue, taken to be ``target``, for each mAs of the whole scan.
+    """Return the keV per mAs of the whole scan deposited in each tissue's glandular fraction, taken to be ``target``.
 
-    Most photons go to the breast's own part of the field. The rest of the field adds only the paddle's scatter.
+    Most photons are aimed at the part of the field that holds the breast. The rest of the field adds only the paddle's
+    scatter.
     """
     source, parts = source_positions(system), _split_field(phantom, system)
     scene, energies = _scene(phantom, system, beam, target).on(device), beam.quantiles(4096)
@@ -90,7 +93,7 @@ def energy_imparted(
 
 
 def _split_field(phantom: Phantom, system: System) -> np.ndarray:
-    """Each view's field as (5, views, 4) rectangles: the shadow of the phantom's box, and the four around that."""
+    """Split each view's field into (5, views, 4) rectangles: the shadow of the phantom's box, and four around it."""
     views, placed = system_views(system), on_support(phantom.grid, system)
     field, height, foot = views.fields(), views.source[:, :1, None], views.source[:, 1:, None]
     zoom = height / (height - np.array([placed.low_mm[0], placed.high_mm[0]]))
@@ -103,13 +106,13 @@ def _split_field(phantom: Phantom, system: System) -> np.ndarray:
 
 
 def _energies(beam: Spectrum) -> np.ndarray:
-    """The rows of the tables. The lowest are never read, and repeat an energy at which xraylib has data."""
+    """Return the keV of the tables' rows. The lowest are never read, and repeat an energy at which xraylib has data."""
     top = 10 * np.ceil(beam.kev.max() / 10) + 1
     return np.maximum(np.arange(0, top, KEV_STEP), 2.0)
 
 
 def _scene(phantom: Phantom, system: System, beam: Spectrum, target: Material) -> Scene:
-    """The breast, between plates as large as the detector, and a block of water for the chest (AAPM TG-195)."""
+    """Return a scene of the breast, two plates as large as the detector, and a chest of water (AAPM TG-195)."""
     placed, detector = on_support(phantom.grid, system), system.detector
     bottom, top = placed.low_mm[0], placed.high_mm[0]
     side, depth = detector.rows * detector.pitch_mm / 2, detector.columns * detector.pitch_mm
@@ -142,11 +145,11 @@ def _kerma(material: Material, kev: tuple[float, ...]) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1024)
 def _tables(material: Material, energies: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The three interactions' coefficients, and the quantiles of the two kinds of scattering."""
+    """Return the (energies, 3) interaction coefficients and the (energies, 2, quantiles) scattering cosines."""
     kev = np.array(energies)
     sections = np.column_stack([material.attenuation(kev, process) for process in ("Photo", "Compt", "Rayl")])
     spreads = np.stack([material.angular_spread(kev, process) for process in ("Compt", "Rayl")], axis=1)
     totals = cumulative_trapezoid(spreads + 1e-30, SCATTER_ANGLES, initial=0).reshape(-1, len(SCATTER_ANGLES))
-    shares, cosines = np.linspace(0, 1, _QUANTILES), np.cos(SCATTER_ANGLES)
-    quantiles = np.array([np.interp(shares * total[-1], total, cosines) for total in totals], np.float32)
+    probabilities, cosines = np.linspace(0, 1, _QUANTILES), np.cos(SCATTER_ANGLES)
+    quantiles = np.array([np.interp(probabilities * total[-1], total, cosines) for total in totals], np.float32)
     return sections, quantiles.reshape(len(kev), 2, _QUANTILES)

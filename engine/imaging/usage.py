@@ -1,4 +1,4 @@
-"""The settings of a scan that the rest of that scan leaves without effect."""
+"""Finding the settings of a scan that have no effect, given its other settings."""
 
 from collections.abc import Iterator
 
@@ -13,17 +13,17 @@ _SWITCHES = {
     "focal_spot_blur": ("tube", "focal_spot_mm", 0),
     "motion_blur": ("tube", "motion_mm", 0),
 }
-"""For each switch of the physics: the part and the setting that give its size, and the value at which it vanishes."""
+"""For each physics switch: the component and setting that give the effect's size, and the value that turns it off."""
 
 
 def unused_in_scan(system: System, exposure: Exposure, physics: Physics, one_view: bool = False) -> Iterator[Unused]:
-    """By their keys in a trial. With ``one_view`` only the central view is simulated."""
+    """Yield the settings without effect, by their trial keys. With ``one_view``, only the central view is simulated."""
     scanner = scanner_kind(system)
-    for switch, (part, name, nothing) in _SWITCHES.items():
+    for switch, (part, name, neutral_value) in _SWITCHES.items():
         if not getattr(physics, switch):
             yield Unused(f"system.{part}.{name}", f"physics.{switch} is off")
-        if getattr(getattr(system, part), name) == nothing:
-            yield Unused(f"physics.{switch}", f"system.{part}.{name} is {nothing}", may_be_set=True)
+        if getattr(getattr(system, part), name) == neutral_value:
+            yield Unused(f"physics.{switch}", f"system.{part}.{name} is {neutral_value}", may_be_set=True)
     if not physics.quantum_noise:
         yield Unused("system.detector.swank", "physics.quantum_noise is off")
     if not physics.electronic_noise:
@@ -32,7 +32,7 @@ def unused_in_scan(system: System, exposure: Exposure, physics: Physics, one_vie
         yield Unused("system.grid.ratio", "physics.scatter is off")
     if exposure.mas or exposure.mgd_mgy:
         yield Unused("system.aec.reference_mgy", f"exposure.{'mas' if exposure.mas else 'mgd_mgy'} fixes the exposure")
-    # Automatic control reads the table for its reference breast too.
+    # Automatic exposure control also reads the kVp table, for its reference breast.
     if exposure.kvp and (exposure.mas or exposure.mgd_mgy or system.is_ct):
         yield Unused("system.aec.kvp_by_thickness", "exposure.kvp fixes the voltage")
     if one_view or scanner == "mammography":
