@@ -1,4 +1,4 @@
-"""The ACR accreditation phantom, from its layout file. Places in it are (down, across) in mm from the wax's middle."""
+"""The ACR accreditation phantom, built from its layout file. Positions are (down, across) mm from the wax's centre."""
 
 import functools
 from dataclasses import dataclass
@@ -27,14 +27,14 @@ class Target:
     material: Material
     reach_mm: float
     parts_mm: np.ndarray
-    """From its centre: a fibre's end, or the specks."""
+    """(n, 2): the position of a fibre's end, or of each speck, relative to the centre."""
 
     @property
     def name(self) -> str:
         return f"{self.kind}_{self.rank}"
 
     def thickness(self, places_mm: np.ndarray) -> np.ndarray:
-        """At (..., 2) places from its centre."""
+        """Return the object's (...) thickness in mm at (..., 2) positions relative to its centre."""
         if self.kind == "mass":
             sphere = (self.reach_mm**2 + self.size_mm**2) / (2 * self.size_mm)
             return np.maximum(
@@ -50,34 +50,39 @@ class Target:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    """The contents of a layout file, and the targets that it describes."""
+
     data: dict[str, Any]
     targets: tuple[Target, ...]
 
     @property
     def wax_mm(self) -> float:
+        """The side of the square wax insert."""
         return self.data["wax_mm"]
 
     @property
     def needed(self) -> dict[str, int]:
-        """To pass, of each kind."""
-        return {kind: held["needed"] for kind, held in self.data["kinds"].items()}
+        """The number of objects of each kind that must be seen to pass."""
+        return {kind: entry["needed"] for kind, entry in self.data["kinds"].items()}
 
     @property
     def crossings_mm(self) -> np.ndarray:
-        """Where four cells of the grid meet. No object lies there."""
+        """The (n, 2) points at which four cells of the grid meet. No object lies there."""
         lines = [self.wax_mm * (np.arange(1, count) / count - 0.5) for count in self.data["grid"]]
         return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, 2)
 
     def of_kind(self, kind: str) -> np.ndarray:
+        """Return a (targets,) mask of the targets of one kind."""
         return np.array([target.kind == kind for target in self.targets])
 
 
 @functools.cache
 def layout(name: str = "acr-1999") -> Layout:
+    """Read a built-in layout, and return it with one target in each cell of its grid."""
     data, targets = read_document(resources.catalogue("phantoms")[name]), list[Target]()
-    for kind, held in data["kinds"].items():
-        material = Material.by_atoms(held["material"]["density_g_cm3"], **held["material"]["atoms"])
-        for rank, size in enumerate(held["sizes_mm"], 1):
+    for kind, entry in data["kinds"].items():
+        material = Material.by_atoms(entry["material"]["density_g_cm3"], **entry["material"]["atoms"])
+        for rank, size in enumerate(entry["sizes_mm"], 1):
             centre = data["wax_mm"] * ((np.array(divmod(len(targets), data["grid"][1])) + 0.5) / data["grid"] - 0.5)
             if kind == "fibre":
                 parts = data["fibre_length_mm"] / 8**0.5 * np.array([((-1) ** rank, 1)])
@@ -85,61 +90,70 @@ def layout(name: str = "acr-1999") -> Layout:
                 corners = data["speck_circle_mm"] * np.exp(2j * np.pi * np.arange(5) / 5)
                 parts = np.column_stack([np.append(-corners.real, 0), np.append(corners.imag, 0)])
             cap = np.sqrt(size * (2 * data["mass_sphere_mm"] - size))
-            reach = cap if kind == "mass" else np.linalg.norm(parts[0]) + size
-            targets.append(Target(kind, rank, size, centre, material, float(reach), parts))
+            extent = cap if kind == "mass" else np.linalg.norm(parts[0]) + size
+            targets.append(Target(kind, rank, size, centre, material, float(extent), parts))
     return Layout(data, tuple(targets))
 
 
 @dataclass(frozen=True, eq=False)
 class Pose:
-    """Place p of the phantom lies at ``centre + axes @ p``: as (y, x) in mm, or as (row, column) in an image."""
+    """A placement that maps the phantom's point p to ``centre + axes @ p``, as (y, x) mm or (row, column) pixels."""
 
     centre: np.ndarray
     axes: np.ndarray
 
     def of(self, places_mm: np.ndarray) -> np.ndarray:
+        """Map (..., 2) points of the phantom to the scanner or the image."""
         return self.centre + places_mm @ self.axes.T
 
     def back(self, places: np.ndarray) -> np.ndarray:
+        """Map (..., 2) points of the scanner or the image back to the phantom, in mm."""
         return (places - self.centre) @ np.linalg.inv(self.axes).T
 
 
 def turn(degrees: float) -> np.ndarray:
+    """Return the (2, 2) matrix of a rotation."""
     cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     return np.array([(cosine, -sine), (sine, cosine)])
 
 
 def places_of(grid: Grid) -> np.ndarray:
+    """Return the (y, x) of a grid's voxel centres in mm, as (rows, columns, 2)."""
     return np.stack(np.meshgrid(grid.centres_mm(1), grid.centres_mm(2), indexing="ij"), axis=-1).astype(np.float32)
 
 
 def draw_pose(tilt_deg: float, rng: np.random.Generator) -> Pose:
-    """At any quarter turn, a little off the middle, and up to 5 mm from the chest-wall edge."""
+    """Return a random pose: any quarter turn plus a tilt, slightly off-centre, up to 5 mm from the chest-wall edge."""
     axes = turn(90 * rng.integers(4) + rng.uniform(-tilt_deg, tilt_deg))
     half = np.abs(axes) @ layout().data["size_mm"] / 2
     return Pose(np.array([rng.uniform(-4, 4), half[1] + rng.uniform(0, 5)]), axes)
 
 
 def acr_phantom(pose: Pose, has_disc: bool) -> Phantom:
-    """The block is voxels, and the objects are sheets of their exact thickness, sampled much finer than any pixel."""
+    """Return the phantom in a pose, with or without its acrylic disc.
+
+    The block is made of voxels. The objects are sheets of their exact thickness, sampled much more finely than any
+    pixel.
+    """
     data, (base, wax, cover) = layout().data, layout().data["layers_mm"]
     half = np.abs(pose.axes) @ data["size_mm"] / 2 + np.abs(pose.centre)
     grid = seated_grid((base + wax + cover, *np.ceil(half * (2, 1) / _VOXEL_MM).astype(int)), (1, _VOXEL_MM, _VOXEL_MM))
-    own = np.abs(pose.back(places_of(grid)))
-    labels = np.repeat((own < np.divide(data["size_mm"], 2)).all(axis=-1)[None].view(np.uint8), grid.shape[0], axis=0)
-    labels[base : base + wax] += (own < data["wax_mm"] / 2).all(axis=-1)
+    offsets = np.abs(pose.back(places_of(grid)))
+    in_block = (offsets < np.divide(data["size_mm"], 2)).all(axis=-1)
+    labels = np.repeat(in_block[None].view(np.uint8), grid.shape[0], axis=0)
+    labels[base : base + wax] += (offsets < data["wax_mm"] / 2).all(axis=-1)
 
-    def around(centre_mm: Any, reach_mm: float, step_mm: float, height_mm: float) -> Grid:
-        count, low = int(2 * reach_mm / step_mm) + 2, pose.of(np.array(centre_mm)) - reach_mm - step_mm
+    def around(centre_mm: Any, radius_mm: float, step_mm: float, height_mm: float) -> Grid:
+        count, low = int(2 * radius_mm / step_mm) + 2, pose.of(np.array(centre_mm)) - radius_mm - step_mm
         return Grid.from_corner((1, count, count), (1, step_mm, step_mm), (height_mm - 0.5, *low))
 
     sheets = []
-    for each in layout().targets:
-        pieces = [(each.centre_mm + speck, each.size_mm) for speck in each.parts_mm]
-        for centre, reach in pieces if each.kind == "specks" else [(each.centre_mm, each.reach_mm)]:
-            part = around(centre, reach, _SHEET_MM[each.kind], base + wax / 2)
-            thickness = each.thickness(pose.back(places_of(part)) - each.centre_mm)
-            sheets.append(Sheet(Volume(thickness[None].astype(np.float32), part), each.material, _WAX))
+    for target in layout().targets:
+        pieces = [(target.centre_mm + speck, target.size_mm) for speck in target.parts_mm]
+        for centre, radius in pieces if target.kind == "specks" else [(target.centre_mm, target.reach_mm)]:
+            part = around(centre, radius, _SHEET_MM[target.kind], base + wax / 2)
+            thickness = target.thickness(pose.back(places_of(part)) - target.centre_mm)
+            sheets.append(Sheet(Volume(thickness[None].astype(np.float32), part), target.material, _WAX))
     if has_disc:
         disc = data["disc"]
         part = around(disc["at_mm"], disc["diameter_mm"] / 2, 0.05, grid.high_mm[0] + disc["thickness_mm"] / 2)

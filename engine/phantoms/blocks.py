@@ -13,7 +13,7 @@ def uniform_breast(
     skin_mm: float = 1.5,
     radius_mm: float = 100.0,
 ) -> Phantom:
-    """The dosimetry model: half a cylinder, with skin everywhere but at the chest wall, on 0.5 mm voxels."""
+    """Return the dosimetry model: a half cylinder with skin everywhere but at the chest wall, on 0.5 mm voxels."""
     planes, columns = round(thickness_mm / 0.5), round(radius_mm / 0.5)
     grid = seated_grid((planes, 2 * columns, columns), (thickness_mm / planes, 0.5, 0.5))
     radius = np.hypot(grid.centres_mm(1)[:, None], grid.centres_mm(2))
@@ -23,13 +23,13 @@ def uniform_breast(
 
 
 def slab(size_mm: tuple[float, float, float], material: Material, voxel_mm: float = 1.0) -> Phantom:
-    """A box of one material, (z, y, x) in size."""
+    """Return a box of one material, whose size is given as (z, y, x)."""
     grid = seated_grid(tuple(round(size / voxel_mm) for size in size_mm), (voxel_mm,) * 3)
     return Phantom(np.ones(grid.shape, np.uint8), grid, (AIR, Tissue("slab", material, "other")))
 
 
 def with_beads(phantom: Phantom, centres_mm: np.ndarray, radius_mm: float, material: Material) -> Phantom:
-    """A copy that holds spheres, centred at (n, 3) places."""
+    """Return a copy of a phantom with spheres inserted at (n, 3) centres."""
     labels = phantom.labels.copy()
     for centre in centres_mm:
         offsets = [phantom.grid.centres_mm(axis) - centre[axis] for axis in range(3)]

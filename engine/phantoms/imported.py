@@ -1,4 +1,4 @@
-"""A phantom from somebody's label volume."""
+"""Making a phantom from a user's label volume."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,16 +29,16 @@ class Imported:
     world: World
     """Where the phantom's frame lies in the file's."""
     remarks: tuple[str, ...]
-    """On how it was turned or cut."""
+    """Sentences for the user on how the volume was turned or cut."""
 
 
 def count_labels(data: np.ndarray, source: str) -> dict[int, int]:
-    """The number of voxels of each label."""
+    """Return the number of voxels of each label. Fractions or over `MAX_LABELS` values raise `InputError`."""
     counts: dict[int, int] = {}
     for plane in data:
         if data.dtype == np.uint8:
-            held = np.bincount(plane.ravel())
-            values, numbers = np.flatnonzero(held), held[held > 0]
+            histogram = np.bincount(plane.ravel())
+            values, numbers = np.flatnonzero(histogram), histogram[histogram > 0]
         else:
             values, numbers = np.unique(plane, return_counts=True)
         if not np.isfinite(values).all() or (values != np.rint(values)).any() or len({*counts, *values}) > MAX_LABELS:
@@ -54,26 +54,27 @@ def count_labels(data: np.ndarray, source: str) -> dict[int, int]:
 def import_phantom(
     volume: Volume, world: World, table: Mapping[int, Label], source: str, breast: Breast | None = None
 ) -> Imported:
-    """Take away air and paddles, and seat what is left on the support, against the middle of the chest wall.
+    """Return the phantom without air and paddles, seated on the support against the middle of the chest wall.
 
-    ``breast`` chooses in a patient's scan of both.
+    ``breast`` chooses the side in a patient's scan that holds both breasts.
     """
     if breast is not None and breast not in get_args(Breast):
         raise InputError(f"'{breast}' is no choice of breast. {suggest(breast, get_args(Breast))}")
-    found = list(count_labels(volume.data, source))
+    present_labels = list(count_labels(volume.data, source))
     table = {0: Label(material="air"), **table}
-    if unknown := [label for label in found if label not in table]:
+    if unknown := [label for label in present_labels if label not in table]:
+        plural = "s" if len(unknown) > 1 else ""
         raise InputError(
-            f"{source} holds the label{'s' * (len(unknown) > 1)} {', '.join(map(str, unknown))}, which the label table "
+            f"{source} holds the label{plural} {', '.join(map(str, unknown))}, which the label table "
             "lacks. Give a table with a material for every label."
         )
-    solid = [label for label in found if table[label].material not in LEFT_OUT]
+    solid = [label for label in present_labels if table[label].material not in LEFT_OUT]
     if all(table[label].material == "muscle" for label in solid):
         raise InputError(f"{source} holds only air, muscle and paddles. Check the label table.")
-    codes = np.array([solid.index(label) + 1 if label in solid else 0 for label in found], np.uint8)
+    codes = np.array([solid.index(label) + 1 if label in solid else 0 for label in present_labels], np.uint8)
     labels = np.empty(volume.data.shape, np.uint8)
-    for plane, given in zip(labels, volume.data, strict=True):
-        plane[:] = codes[np.searchsorted(found, given)]
+    for plane, source_plane in zip(labels, volume.data, strict=True):
+        plane[:] = codes[np.searchsorted(present_labels, source_plane)]
     volume, remarks = Volume(labels, volume.grid), []
     muscles = [code for code, label in enumerate(solid, 1) if table[label].material == "muscle"]
     if chosen := find_breast(volume, world, muscles, breast, source):

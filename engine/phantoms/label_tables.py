@@ -16,7 +16,7 @@ from deepvct.engine.spec import Spec, parse, setting
 
 MIXTURE = "mixture"
 LEFT_OUT = ("air", "paddle")
-"""The scanner has its own paddle and support, so those in a file are taken away."""
+"""The materials that are removed from a file, because the scanner supplies the paddle and the support."""
 
 # VICTRE's fat is ICRP adipose tissue, and its gland is the third mammary gland of Woodard and White (1986),
 # whose attenuation matches VICTRE's tables only without its trace elements. Its ducts and lobules attenuate as muscle.
@@ -47,10 +47,10 @@ class Label(Spec):
 
     @field_validator("material")
     @classmethod
-    def _known(cls, given: str) -> str:
-        name = plain_name(given).replace("_", "-")
+    def _known(cls, material: str) -> str:
+        name = plain_name(material).replace("_", "-")
         if (name := _OTHER_NAMES.get(name, name)) not in MATERIAL_NAMES:
-            raise ValueError(f"there is no material '{given}'. {suggest(name, MATERIAL_NAMES)}")
+            raise ValueError(f"there is no material '{material}'. {suggest(name, MATERIAL_NAMES)}")
         return name
 
     @model_validator(mode="after")
@@ -60,6 +60,7 @@ class Label(Spec):
         return self
 
     def as_material(self) -> Material:
+        """Return the label's material, at ``density_g_cm3`` if that is set."""
         material = _MATERIALS[self.material] if self.gland is None else breast_tissue(self.gland)
         return material.at_density(self.density_g_cm3 or material.density_g_cm3)
 
@@ -83,7 +84,10 @@ VICTRE: Mapping[int, Label] = {
 
 
 def load_labels(source: str | Path) -> Mapping[int, Label]:
-    """``"victre"``, a YAML file of ``label: material`` lines, or a table with those two columns."""
+    """Return a label table, by label number.
+
+    ``source`` is ``"victre"``, a YAML file of ``label: material`` lines, or a table with those two columns.
+    """
     path = Path(source)
     if str(source).lower() == "victre":
         return VICTRE
@@ -93,11 +97,11 @@ def load_labels(source: str | Path) -> Mapping[int, Label]:
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         entries = [(f"{path}, label {label}", label, data) for label, data in read_document(path).items()]
     else:
-        given = read_table(path, ("label", "material"))
-        known = {"label", *map(given.columns.key, Label.model_fields)}
-        if unknown := [name for name in given.columns.formats if name not in known and _is_near(name)]:
+        file_table = read_table(path, ("label", "material"))
+        known = {"label", *map(file_table.columns.key, Label.model_fields)}
+        if unknown := [name for name in file_table.columns.formats if name not in known and _is_near(name)]:
             raise InputError(f"{path} has the column '{unknown[0]}'. {suggest(unknown[0], Label.model_fields)}")
-        for row in given.rows:
+        for row in file_table.rows:
             numbers = {name: row.number(name) for name in ("gland", "density_g_cm3")}
             data = {"material": row.text("material") or "", "name": row.text("name"), **numbers}
             entries.append((row.place, row.number("label"), data))
@@ -112,11 +116,15 @@ def load_labels(source: str | Path) -> Mapping[int, Label]:
 
 
 def save_labels(table: Mapping[int, Label], path: str | Path) -> None:
+    """Write a label table with one row for each label, in the form that `load_labels` reads."""
     import pandas as pd
 
     write_table(Path(path), pd.DataFrame([{"label": number, **label.model_dump()} for number, label in table.items()]))
 
 
 def _is_near(column: str) -> bool:
-    """Other columns are the user's own, but to ignore a density or a share of gland would give a wrong image."""
+    """Return whether an unknown column looks like a density or a gland fraction.
+
+    Users may add columns of their own, but ignoring one of these would give a wrong image.
+    """
     return "dens" in column or "gland" in column

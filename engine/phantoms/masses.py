@@ -1,4 +1,4 @@
-"""The shapes of lesions, each of which gives the share of every voxel that it fills.
+"""The shapes of lesions, each of which gives the fraction of every voxel that it fills.
 
 A mass is a core whose radius is a sum of spherical harmonics, with bumps and spikes, and branching spicules
 (de Sisternes et al. 2015, with the settings of FDA's breastMass).
@@ -26,17 +26,18 @@ _TAPER, _BEND_DEG, _FORKS, _SPREAD_DEG = 0.9, 6.5, 0.28, 15.0
 @dataclass(frozen=True, eq=False)
 class Mass:
     radii_mm: np.ndarray
-    """Of the core, in each polar and azimuthal direction."""
+    """(polar, azimuth): the radius of the core in each direction."""
     tubes: np.ndarray
-    """(n, 7): each piece of a spicule's two ends, and its radius, in mm from the centre."""
+    """(n, 7): the two ends and the radius of each segment of a spicule, in mm from the centre."""
 
     @property
     def reach_mm(self) -> float:
+        """The greatest distance from the centre to the core's surface or a spicule's tip."""
         tips = np.linalg.norm(self.tubes[:, 3:6], axis=1) + self.tubes[:, 6]
         return float(max(self.radii_mm.max(), tips.max(initial=0)))
 
     def shares(self, grid: Grid) -> np.ndarray:
-        """On a grid whose zero is the centre."""
+        """Return the (z, y, x) fraction of each voxel that the mass fills. The mass is centred at the grid's zero."""
         split = max(1, math.ceil(6 * max(grid.spacing_mm) / self.radii_mm.mean()))
         fine = grid.divided(np.multiply(grid.shape, split))
         z, y, x = np.meshgrid(*(fine.centres_mm(axis).astype(np.float32) for axis in range(3)), indexing="ij")
@@ -48,20 +49,25 @@ class Mass:
         return core + (1 - core) * np.minimum(_tube_shares(self.tubes, grid), 1)
 
     def radius_toward(self, z: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Return the core's radius in mm in the directions (z, y, x), which need not be unit vectors."""
         places = np.arctan2(np.hypot(y, x), z) / _POLAR[1], (np.arctan2(y, x) + np.pi) / _POLAR[1]
         return ndimage.map_coordinates(self.radii_mm, places, order=1, mode="nearest")
 
 
 @dataclass(frozen=True, eq=False)
 class Specks:
+    """A cluster of spherical calcifications of one diameter, at (n, 3) centres."""
+
     centres_mm: np.ndarray
     diameter_mm: float
 
     @property
     def reach_mm(self) -> float:
+        """The greatest distance from the cluster's centre to a speck's surface."""
         return float(np.linalg.norm(self.centres_mm, axis=1).max() + self.diameter_mm / 2)
 
     def shares(self, grid: Grid) -> np.ndarray:
+        """Return the (z, y, x) fraction of each voxel that the specks fill. The cluster is at the grid's zero."""
         count = 2 * max(5, math.ceil(2 * self.diameter_mm / min(grid.spacing_mm)))
         ball = (np.indices((count,) * 3).reshape(3, -1).T + 0.5) / count - 0.5
         ball = self.diameter_mm * ball[np.linalg.norm(ball, axis=1) < 0.5]
@@ -71,27 +77,29 @@ class Specks:
 
 @dataclass(frozen=True, eq=False)
 class Drawn:
-    """Somebody's own lesion, with its centre of mass at zero."""
+    """A lesion from a user's file, with its centre of mass at zero."""
 
     volume: Volume
 
     @property
     def reach_mm(self) -> float:
+        """The radius of a sphere about the centre that encloses all the lesion's voxels."""
         grid = self.volume.grid
         places = np.argwhere(self.volume.data) * grid.spacing_mm + grid.origin_mm
         return float(np.linalg.norm(places, axis=1).max() + np.linalg.norm(grid.spacing_mm) / 2)
 
     @property
     def radius_mm(self) -> float:
-        """Of a sphere of its volume."""
+        """The radius of a sphere of the same volume."""
         return float(np.cbrt(750 / np.pi * self.volume.data.sum() * self.volume.grid.voxel_ml))
 
     def shares(self, grid: Grid) -> np.ndarray:
+        """Return the (z, y, x) fraction of each voxel that the lesion fills. It is centred at the grid's zero."""
         return resampled(self.volume, grid)
 
 
 def draw_mass(radius_mm: float, lobes: float, roughness: float, spicule_groups: int, rng: np.random.Generator) -> Mass:
-    """``radius_mm`` is that of a sphere of the core's volume.
+    """Return a random mass whose core has the volume of a sphere of ``radius_mm``.
 
     ``lobes`` is the standard deviation of the log of its radius, and ``roughness`` scales its bumps and spikes.
     """
@@ -110,12 +118,12 @@ def draw_mass(radius_mm: float, lobes: float, roughness: float, spicule_groups: 
 
 
 def draw_specks(count: int, diameter_mm: float, radius_mm: float, rng: np.random.Generator) -> Specks:
-    """Evenly through a ball."""
+    """Return ``count`` specks, distributed uniformly through a ball of ``radius_mm``."""
     return Specks(_directions(count, rng) * radius_mm * np.cbrt(rng.random((count, 1))), diameter_mm)
 
 
 def read_lesion(path: str, voxel_mm: float | None) -> Drawn:
-    """All that is not zero in a volume."""
+    """Read a volume, and return its voxels above zero as a lesion."""
     image = read_image(path, voxel_mm)
     if None in image.spacing_mm:
         raise InputError(f"{path} does not state the size of its voxels. Give the lesion's voxel_mm.")
@@ -129,7 +137,7 @@ def read_lesion(path: str, voxel_mm: float | None) -> Drawn:
 
 @functools.cache
 def _sphere() -> tuple[np.ndarray, np.ndarray]:
-    """The table's unit vectors, and on them the harmonics of degree 2 to 4, scaled to a variance of 1 in all."""
+    """Return the radius table's unit vectors, and the harmonics of degree 2 to 4 on them, of total variance 1."""
     polar, azimuth = np.meshgrid(_POLAR, _AZIMUTH, indexing="ij")
     terms = []
     for degree, order in product(range(2, 5), range(5)):
@@ -171,7 +179,10 @@ def _spicules(core: Mass, radius_mm: float, groups: int, rng: np.random.Generato
 
 
 def _tube_shares(tubes: np.ndarray, grid: Grid) -> np.ndarray:
-    """Each tube's volume is shared between points on a spiral through it, so that a thin one loses none."""
+    """Return the fraction of each voxel that the tubes fill.
+
+    Each tube's volume is divided between points on a spiral through it, so that a thin tube loses none.
+    """
     starts, spans, radii = tubes[:, None, :3], tubes[:, None, 3:6] - tubes[:, None, :3], tubes[:, 6]
     volumes = np.pi * radii**2 * np.linalg.norm(spans[:, 0], axis=1)
     count = 8 + math.ceil(16 * volumes.max(initial=0) / (1000 * grid.voxel_ml))

@@ -15,7 +15,7 @@ Breast = Literal["left", "right", "whole"]
 _STEP_MM = 1.0
 _LEAST_HEIGHT_MM, _LEAST_APART_MM, _LEAST_AREA_MM2 = 12.0, 60.0, 1500.0
 _LARGEST_TIP = 0.5
-"""The area of a breast's foremost tenth, as a share of its base's. A block has 1."""
+"""The largest area of a breast's foremost tenth, as a fraction of the area of its base. A block has 1."""
 _DEEPEST_MM = 40.0
 _FLARE_MM = 4.0
 """Where its outline moves out by more than this for each mm of depth, a breast has become the chest."""
@@ -32,14 +32,14 @@ class _Mound:
 def find_breast(
     labels: Volume, world: World, muscles: Sequence[int], breast: Breast | None, source: str
 ) -> tuple[Volume, World, str] | None:
-    """One breast alone, with its nipple toward +x and the head toward +z, and a remark on it.
+    """Return one breast's labels, with the nipple toward +x and the head toward +z, their frame, and a remark.
 
     Air is 0 in ``labels``, and ``muscles`` are the labels of the chest wall. The result is None where the file is
     taken as it stands: a phantom whose own x leads to the nipple, or a ``whole`` one.
     """
     if breast == "whole":
         return None
-    volume, own = turned(labels, world, patient_world("CC").axes)
+    volume, patient_frame = turned(labels, world, patient_world("CC").axes)
     steps = np.maximum(_STEP_MM // np.array(volume.grid.spacing_mm), 1).astype(int)
     coarse, spacing = volume.data[:: steps[0], :: steps[1], :: steps[2]], steps * volume.grid.spacing_mm
     heights = _front(solid := coarse > 0) * spacing[2]
@@ -47,7 +47,7 @@ def find_breast(
         areas = solid.sum(axis=(0, 1)), solid.sum(axis=(0, 2))
         is_frontal = narrows(areas[0]) and not (narrows(areas[1]) or narrows(areas[1][::-1]))
         if is_frontal or (breast and narrows(areas[0])):
-            return volume, own, "The one breast in the file points to the patient's front, by its header."
+            return volume, patient_frame, "The one breast in the file points to the patient's front, by its header."
         if breast:
             raise InputError(
                 f"No {breast} breast was found in {source}: by its header nothing points to the patient's front. "
@@ -72,23 +72,27 @@ def find_breast(
     data = volume.data[..., first:] * footprint[..., None]
     grid = Grid(data.shape, volume.grid.spacing_mm, triple((0, 0, first * volume.grid.spacing_mm[2])))
     depth_mm = heights[mound.footprint].max() - base_mm
-    return Volume(data, grid), own, f"The {breast} breast was cut from the chest {depth_mm:.0f} mm behind its tip."
+    return (
+        Volume(data, grid),
+        patient_frame,
+        f"The {breast} breast was cut from the chest {depth_mm:.0f} mm behind its tip.",
+    )
 
 
 def _front(inside: np.ndarray) -> np.ndarray:
-    """For each (z, y), the count of voxels up to the foremost one that is inside."""
+    """Return, for each (z, y), the number of voxels up to and including the foremost one that is inside."""
     return (inside.shape[2] - inside[..., ::-1].argmax(axis=2)) * inside.any(axis=2)
 
 
 def narrows(areas: np.ndarray) -> bool:
-    """Whether the last tenth of an object's cross-sections is under half as large as the first, as toward a nipple."""
-    held = areas[np.flatnonzero(areas)[0] : np.flatnonzero(areas)[-1] + 1]
-    tenth = max(1, len(held) // 10)
-    return bool(held[:tenth].sum() > 2 * held[-tenth:].sum())
+    """Return whether the last tenth of an object's cross-sections is under half the first tenth, as toward a nipple."""
+    occupied = areas[np.flatnonzero(areas)[0] : np.flatnonzero(areas)[-1] + 1]
+    tenth = max(1, len(occupied) // 10)
+    return bool(occupied[:tenth].sum() > 2 * occupied[-tenth:].sum())
 
 
 def _two_breasts(heights: np.ndarray, spacing: np.ndarray) -> tuple[_Mound, _Mound] | None:
-    """The patient's right and left one. A coronal plane moves back from the nipples until they meet at the sternum."""
+    """Return the right and left breasts, or None. A coronal plane moves back from the nipples until it cuts both."""
     levels = np.arange(heights.max() - _LEAST_HEIGHT_MM, -spacing[2] / 2, -spacing[2]).clip(0)
     for level in levels:
         regions, count = ndimage.label(heights > level)
@@ -113,7 +117,7 @@ def _two_breasts(heights: np.ndarray, spacing: np.ndarray) -> tuple[_Mound, _Mou
 
 
 def _mound(heights: np.ndarray, spacing: np.ndarray, tip: tuple[int, int], other: tuple[int, int]) -> _Mound:
-    """Down to the plane at which it joins the other breast, or spreads out over the chest."""
+    """Follow a breast back from its tip to the plane at which it joins the other breast or spreads over the chest."""
     mound, radius_mm = _Mound(heights < 0, heights[tip]), np.inf
     for level in np.arange(heights[tip] - spacing[2], -spacing[2] / 2, -spacing[2]).clip(0):
         regions, _ = ndimage.label(heights > level + 1e-6)

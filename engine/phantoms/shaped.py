@@ -1,4 +1,4 @@
-"""Outlines that are given by their measures, or by a mask.
+"""Outlines that are given by their dimensions, or by a mask.
 
 The families here are our own. They were shaped by eye, and not fitted to patients.
 """
@@ -31,18 +31,19 @@ class Shaped(Outline):
     """Any outline in which each row along x is solid from the chest wall on."""
 
     profile: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    """From z, counted from mid-height, and y to how far the breast reaches."""
+    """Maps z, counted from mid-height, and y to the breast's extent from the chest wall, all in mm."""
 
     def depth_at(self, z: np.ndarray, y: np.ndarray, inset_mm: float = 0.0) -> np.ndarray:
+        """Return the breast's extent in mm from the chest wall. ``inset_mm`` is ignored here; `depths` applies it."""
         return self.profile(*np.broadcast_arrays(z, y))
 
     def depths(self, grid: Grid, inset_mm: float, device: Device = CPU) -> Array:
-        """The inset is an erosion by a ball, which the chest wall does not feel."""
+        """Return the (z, y) extents in mm after erosion by a ball of radius ``inset_mm``, except at the chest wall."""
         outer, voxel = self.depth_at(from_mid_height(grid)[:, None], grid.centres_mm(1)), grid.spacing_mm[0]
-        steps = voxel * np.arange(-(reach := round(inset_mm / voxel)), reach + 1)
+        steps = voxel * np.arange(-(half_width := round(inset_mm / voxel)), half_width + 1)
         distance = np.hypot(steps[:, None], steps)
         ball = np.sqrt(np.maximum(inset_mm**2 - distance**2, 0))
-        within = distance <= max(inset_mm, reach * voxel) + 1e-9
+        within = distance <= max(inset_mm, half_width * voxel) + 1e-9
         return device.put(ndimage.grey_erosion(outer, None, within, ball, mode="constant").clip(0))
 
     def uncompressed(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,6 +55,7 @@ class Shaped(Outline):
 
 
 def outline_of(spec: PhantomSpec) -> Outline:
+    """Return the outline that a spec asks for: compressed, pendant, from a file, or by default from its volume."""
     if isinstance(spec.outline, Compressed):
         return _compressed(spec.outline, spec.view)
     if isinstance(spec.outline, Pendant):
@@ -66,7 +68,7 @@ def outline_of(spec: PhantomSpec) -> Outline:
 
 
 def plain_breast(spec: PhantomSpec) -> Phantom:
-    """What lies under the skin, as fat on voxels of 1 mm. It shows where lesions have room, and needs no kernel."""
+    """Return the inside of the skin as fat on 1 mm voxels. This shows where lesions fit, without running a kernel."""
     outline = outline_of(spec)
     grid = outline.grid(1.0)
     inside = grid.centres_mm(2) < outline.depths(grid, spec.skin_mm)[..., None]
@@ -78,7 +80,7 @@ def _nipple(z: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _compressed(spec: Compressed, view: str) -> Shaped:
-    """Seen from the tube it is x = depth sqrt(1 - |y / side| ^ bluntness), and its free edge is half an ellipse.
+    """Return an outline with x = depth sqrt(1 - |y / side| ^ bluntness) from above, and a half-elliptical free edge.
 
     An oblique or lateral view has its nipple lower, and a tail that runs up toward the armpit.
     """
@@ -119,7 +121,7 @@ def _from_file(spec: OutlineFile, modified: int) -> Shaped:
     depths = (grid.shape[2] - solid[..., ::-1].argmax(axis=2)) * solid.any(axis=2) * grid.spacing_mm[2]
 
     def profile(z: np.ndarray, y: np.ndarray) -> np.ndarray:
-        places = [(each + grid.size_mm[k] / 2) / grid.spacing_mm[k] - 0.5 for k, each in enumerate((z, y))]
+        places = [(coordinate + grid.size_mm[k] / 2) / grid.spacing_mm[k] - 0.5 for k, coordinate in enumerate((z, y))]
         return ndimage.map_coordinates(depths, places, order=1, mode="nearest")
 
     thickness, width, depth = grid.size_mm
