@@ -1,1 +1,1 @@
-"""From projections to planes, on any grid, and the truth on the same grid."""
+"""Reconstruction of volumes from projections on any grid, and the ground truth on the same grid."""

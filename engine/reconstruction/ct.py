@@ -1,6 +1,6 @@
 """Cone-beam CT in HU: FDK (Feldkamp, Davis and Kress 1984), and an iterative method with a smooth and an edge image.
 
-Until the end, data are mm of water and volumes are densities relative to water.
+Until the final conversion to HU, projections are in mm of water and volumes are densities relative to water.
 """
 
 from collections.abc import Sequence
@@ -36,6 +36,7 @@ _CORRECTION = Physics(photons=1_200_000)
 
 
 def check_ct_method(spec: Reconstruction) -> None:
+    """Raise `InputError` if the method cannot reconstruct CT."""
     if spec.method == "backprojection":
         raise InputError("Plain back-projection gives no HU. For CT choose the method fbp or iterative.")
 
@@ -50,7 +51,11 @@ def reconstruct_ct(
     device: Device,
     stages: Stages,
 ) -> list[Volume]:
-    """FDK needs only the voxels that are asked for. The smooth image needs the whole breast, so it is coarser."""
+    """Return a volume in HU on each of ``grids``, for a breast that fills ``box``.
+
+    FDK computes only the requested voxels. The iterative method's smooth image needs the whole breast, so it is
+    coarser.
+    """
     check_ct_method(spec)
     lift = (axis_height_mm(system) - box.size_mm[0] / 2 - box.low_mm[0], 0, 0)
     placed, voxel_mm = [grid.moved(lift) for grid in grids], min(min(grid.spacing_mm) for grid in grids)
@@ -58,29 +63,33 @@ def reconstruct_ct(
     water = stages.once("line integrals", key, lambda: _as_water(projections, box, system, kvp, spec.corrected, device))
     fine = _binned(water, voxel_mm, system, device)
     if spec.method == "fbp":
-        found = stages.timed(
+        densities = stages.timed(
             "FDK", lambda: [device.get(x) for x in fdk(fine, placed, system, spec.apodisation, device)]
         )
     else:
         whole = _cut(box, max(_SMOOTH_MM, voxel_mm)).moved(lift)
         key += (spec.iterations, spec.subsets, spec.total_variation, placed)  # type: ignore[assignment]
 
-        def both() -> list[tuple[np.ndarray, np.ndarray]]:
+        def smooth_and_edges() -> list[tuple[np.ndarray, np.ndarray]]:
             smooth = _iterate(_binned(water, min(whole.spacing_mm), system, device), whole, system, spec, device)
-            left = fine.values - project_cone(smooth, whole, fans_of(fine.views), fine.views.shape, device)
-            edges = fdk(replace(fine, values=left), placed, system, None, device)
+            residual = fine.values - project_cone(smooth, whole, fans_of(fine.views), fine.views.shape, device)
+            edges = fdk(replace(fine, values=residual), placed, system, None, device)
             return [(_onto(device.get(smooth), whole, g), device.get(e)) for g, e in zip(placed, edges, strict=True)]
 
         # The study's sharp image is the smooth one plus the edges. Their weighted mean keeps the HU.
-        share = np.float32(spec.edge_weight / (1 + spec.edge_weight))
-        found = [smooth + share * edge for smooth, edge in stages.once("iteration", key, both)]
-    return [Volume(1000 * (each - 1), grid) for each, grid in zip(found, grids, strict=True)]
+        edge_fraction = np.float32(spec.edge_weight / (1 + spec.edge_weight))
+        densities = [smooth + edge_fraction * edge for smooth, edge in stages.once("iteration", key, smooth_and_edges)]
+    return [Volume(1000 * (density - 1), grid) for density, grid in zip(densities, grids, strict=True)]
 
 
 def fdk(
     data: Integrals, grids: Sequence[Grid], system: System, window: float | None, device: Device = CPU
 ) -> list[Array]:
-    """The grids are in the scanner's frame. A Hann window ends at ``window`` times the Nyquist frequency."""
+    """Return the FDK reconstruction on each of ``grids``, which are in the scanner's frame, as (z, y, x) arrays.
+
+    Unless ``window`` is None, the ramp is apodised by a Hann window that ends at ``window`` times the Nyquist
+    frequency.
+    """
     views, zoom = data.views, _zoom(system)
     length = next_fast_len(2 * views.shape[0], real=True)
     apart = np.abs(np.fft.fftfreq(length, 1 / length)).round()
@@ -104,7 +113,7 @@ def _cut(box: Grid, voxel_mm: float) -> Grid:
 
 
 def _binned(data: Integrals, voxel_mm: float, system: System, device: Device) -> Integrals:
-    """To pixels that are about as large as a voxel's shadow. What is left over at the far edges is air."""
+    """Bin the pixels to about the size of a voxel's shadow. Partial bins at the far edges are padded with air."""
     if (factor := int(voxel_mm * _zoom(system) / data.views.pixel_mm + 0.2)) <= 1:
         return data
     images = [bin_pixels(image, factor, device) / np.float32(factor**2) for image in data.values]
@@ -114,33 +123,39 @@ def _binned(data: Integrals, voxel_mm: float, system: System, device: Device) ->
 def _as_water(
     projections: Projections, box: Grid, system: System, kvp: float, corrected: bool, device: Device
 ) -> Integrals:
-    """Scatter is estimated from the data alone: by Monte Carlo, on a uniform breast with a first image's outline."""
+    """Convert projections to mm of water, optionally correcting scatter and beam hardening.
+
+    Scatter is estimated from the data alone, by Monte Carlo on a uniform breast with the outline of a first
+    reconstruction.
+    """
     views, beam = projections.views, scan_beam(system, kvp, box.size_mm[0])
     signal = beam.photons * absorbed_kev(beam.kev, system, Physics())
     losses = -np.log(np.exp(-np.outer(_WATER_MM, MATERIALS["water"].attenuation(beam.kev))) @ signal / signal.sum())
-    # A polynomial through zero; of the first degree it leaves beam hardening in.
+    # Fit a polynomial through zero. One of the first degree leaves beam hardening uncorrected.
     powers = losses[:, None] ** np.arange(1, 5 if corrected else 2)
     terms = np.linalg.lstsq(powers[: None if corrected else 60], _WATER_MM[: None if corrected else 60])[0]
 
-    def in_water(passed: Array) -> Integrals:
-        out = device.xp.zeros_like(passed)
-        for image, view in zip(out, passed, strict=True):
+    def in_water(transmission: Array) -> Integrals:
+        out = device.xp.zeros_like(transmission)
+        for image, view in zip(out, transmission, strict=True):
             loss = -device.xp.log(device.xp.maximum(view, np.float32(1e-5)))
             for term in terms[::-1].astype(np.float32):
                 image[...] = (image + term) * loss
         return Integrals(out, views)
 
     pairs = (mended(projections.counts[view], projections.flat[view], view, device) for view in range(len(views)))
-    passed = device.xp.stack([counts / flat for counts, flat in pairs])
+    transmission = device.xp.stack([counts / flat for counts, flat in pairs])
     if corrected and projections.has_scatter:
         grid = on_support(_cut(box, _OUTLINE_MM), system)
-        rough = device.get(fdk(_binned(in_water(passed), _OUTLINE_MM, system, device), [grid], system, 1.0, device)[0])
-        _remove_scatter(passed, views, rough > 0.45, grid, system, beam, float(signal.sum()), device)
-    return in_water(passed)
+        rough = device.get(
+            fdk(_binned(in_water(transmission), _OUTLINE_MM, system, device), [grid], system, 1.0, device)[0]
+        )
+        _remove_scatter(transmission, views, rough > 0.45, grid, system, beam, float(signal.sum()), device)
+    return in_water(transmission)
 
 
 def _remove_scatter(
-    passed: Array,
+    transmission: Array,
     views: ProjectionGeometry,
     inside: np.ndarray,
     grid: Grid,
@@ -155,12 +170,12 @@ def _remove_scatter(
     scatter = orbit_scatter(breast, system, beam, _CORRECTION, 0, device)
     per_flat = views.secants(0, device) ** 3 * np.float32(views.source_distance(0) ** 2 / open_kev)
     homography = views[[0]].homographies(scatter.views[[0]])[0]
-    for image, cells in zip(passed, scatter.kev_per_mm2, strict=True):
+    for image, cells in zip(transmission, scatter.kev_per_mm2, strict=True):
         image[...] = device.xp.maximum(image - warp(cells, homography, views.shape, device) * per_flat, 0.2 * image)
 
 
 def _iterate(data: Integrals, grid: Grid, system: System, spec: Reconstruction, device: Device) -> Array:
-    """Ordered-subset SART from an FDK image, with total-variation smoothing after each pass."""
+    """Run ordered-subset SART from an FDK image, with optional total-variation smoothing after each pass."""
     xp, fans, shape = device.xp, fans_of(data.views), data.views.shape
     volume = xp.maximum(fdk(data, [grid], system, 1.0, device)[0], 0)
     support = device.put(ndimage.maximum_filter(device.get(volume) > 0.3, 5), np.float32)
@@ -176,9 +191,9 @@ def _iterate(data: Integrals, grid: Grid, system: System, spec: Reconstruction, 
     return volume
 
 
-def _onto(volume: np.ndarray, own: Grid, grid: Grid) -> np.ndarray:
+def _onto(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     steps, first = (
-        np.divide(grid.spacing_mm, own.spacing_mm),
-        np.subtract(grid.origin_mm, own.origin_mm) / own.spacing_mm,
+        np.divide(target.spacing_mm, source.spacing_mm),
+        np.subtract(target.origin_mm, source.origin_mm) / source.spacing_mm,
     )
-    return ndimage.affine_transform(volume, np.diag(steps), first, grid.shape, order=1, mode="nearest")
+    return ndimage.affine_transform(volume, np.diag(steps), first, target.shape, order=1, mode="nearest")

@@ -15,11 +15,11 @@ from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.volume import Array, Grid
 
 _OFF_AXIS_DEG = 10.0
-_CARD_PIXELS = 2**24
+_GPU_PIXELS = 2**24
 
 
 def band_limited(integrals: Integrals, voxel_mm: float, device: Device = CPU) -> Integrals:
-    """Remove the detail that a coarse grid would alias. The window falls from half its Nyquist frequency to it."""
+    """Return the integrals without the detail that a grid of ``voxel_mm`` would alias; see `alias_window`."""
     ratio = voxel_mm / integrals.views.pixel_mm
     if ratio <= 2:
         return integrals
@@ -28,13 +28,14 @@ def band_limited(integrals: Integrals, voxel_mm: float, device: Device = CPU) ->
 
 
 def alias_window(cycles_a_pixel: np.ndarray, pixels_a_voxel: float) -> np.ndarray:
+    """Return an anti-aliasing window that falls from 1 at half the grid's Nyquist frequency to 0 at that frequency."""
     return _hann(np.maximum(4 * cycles_a_pixel * pixels_a_voxel - 1, 0))
 
 
 def ramp_filtered(
     integrals: Integrals, box: Grid, spec: Reconstruction, detector_pixel_mm: float, device: Device = CPU
 ) -> Array:
-    """Filter each view along the source's travel, for an object that fills ``box``.
+    """Return the (views, rows, columns) integrals filtered along the source's travel, for an object filling ``box``.
 
     A sweep of angle A resolves frequency f to a depth of 1 / (A f), but never worse than the thickness T. So the ramp
     is sqrt((A f)² + 1 / T²), and a uniform slab comes out at its own attenuation. The apodisation and the slice filter
@@ -57,15 +58,18 @@ def ramp_filtered(
         )
         if spec.apodisation is not None:
             response *= _hann(on_detector * 2 * detector_pixel_mm / spec.apodisation)
-        images, target = (each.swapaxes(1, 1 + axis) for each in (integrals.values, out))
-        for run in _runs(chosen, _CARD_PIXELS // images[0].size if isinstance(device, CudaDevice) else 1):
-            some = slice(chosen[run.start], chosen[run.stop - 1] + 1)
-            target[some] = _filter_columns(images[some], response[run], length, device)
+        images, target = (array.swapaxes(1, 1 + axis) for array in (integrals.values, out))
+        for run in _runs(chosen, _GPU_PIXELS // images[0].size if isinstance(device, CudaDevice) else 1):
+            view_range = slice(chosen[run.start], chosen[run.stop - 1] + 1)
+            target[view_range] = _filter_columns(images[view_range], response[run], length, device)
     return out
 
 
 def _runs(numbers: np.ndarray, longest: int) -> Iterator[slice]:
-    """Cut a list into runs of consecutive numbers. A card filters a run at once; one view suits a processor's cache."""
+    """Yield slices of consecutive numbers.
+
+    A GPU filters a whole run at once, while a single view suits a CPU's cache.
+    """
     first = 0
     for end in range(1, len(numbers) + 1):
         if end == len(numbers) or end - first >= longest or numbers[end] != numbers[end - 1] + 1:
@@ -74,7 +78,7 @@ def _runs(numbers: np.ndarray, longest: int) -> Iterator[slice]:
 
 
 def filter_axes(views: ProjectionGeometry) -> np.ndarray:
-    """For each view, 0 where the source travels along y and 1 where along x."""
+    """Return a (views,) array of 0 where the source travels along y and 1 where along x. Oblique travel is refused."""
     directions = np.abs(travel_directions(views.source))
     oblique = directions.min(axis=1) > np.sin(np.radians(_OFF_AXIS_DEG))
     if oblique.any():
@@ -86,7 +90,7 @@ def filter_axes(views: ProjectionGeometry) -> np.ndarray:
 
 
 def _filter_columns(images: Array, responses: np.ndarray, length: int, device: Device) -> Array:
-    """The padding leads smoothly from the last row round to the first, so a truncated edge is no step."""
+    """Filter along the columns. The padding blends the last row into the first, so a truncated edge makes no step."""
     count, rows, columns = images.shape
     padded = device.xp.empty((count, length, columns), np.float32)
     padded[:, :rows] = images
@@ -98,6 +102,6 @@ def _filter_columns(images: Array, responses: np.ndarray, length: int, device: D
     return device.fft.irfft(spectrum, length, axis=1, overwrite_x=True)[:, :rows]
 
 
-def _hann(share: np.ndarray) -> np.ndarray:
-    """Falls from 1 at 0 to nothing at 1."""
-    return (1 + np.cos(np.pi * np.minimum(np.abs(share), 1))) / 2
+def _hann(fraction: np.ndarray) -> np.ndarray:
+    """Return a Hann window, which falls from 1 at 0 to 0 at ±1."""
+    return (1 + np.cos(np.pi * np.minimum(np.abs(fraction), 1))) / 2

@@ -1,4 +1,4 @@
-"""At which heights projections come into focus. That tells whether a geometry is theirs, without any marker."""
+"""Finding the heights at which projections come into focus, which tests their geometry without any marker."""
 
 from dataclasses import dataclass, replace
 
@@ -16,11 +16,11 @@ _MOST_VIEWS = 9
 _STEP_MM = 2.0
 _FINEST_MM = 0.5
 _LEAST_AGREEING = 0.65
-"""The share of the views that must show one edge at one place, which spots of noise do not by chance."""
+"""The fraction of the views that must show an edge at the same place, which noise does not reach by chance."""
 _NOISE_MEDIANS = 4.0
-"""Edges under this many times the median one are noise, in which a lone bead would be lost."""
+"""Edges weaker than this multiple of the median edge are removed as noise, which would otherwise hide a lone bead."""
 _LEAST_PROMINENCE = 0.3
-"""Of the energy at a peak. Simulated breasts give 0.5 to 0.8, and wrong readings of them mostly under 0.25."""
+"""As a fraction of a peak's energy. Simulated breasts give 0.5 to 0.8, and wrong orientations mostly under 0.25."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,33 +32,36 @@ class Focus:
 
     @property
     def strength(self) -> float:
+        """The greatest prominence, or 0 if nothing comes into focus."""
         return float(self.prominences.max(initial=0))
 
     @property
     def sharpest_mm(self) -> float:
+        """The height of the most prominent peak."""
         return float(self.heights_mm[self.prominences.argmax()])
 
     def within(self, low_mm: float, high_mm: float) -> float:
+        """Return the total prominence of the peaks between two heights."""
         return float(self.prominences[(self.heights_mm >= low_mm) & (self.heights_mm <= high_mm)].sum())
 
 
 def focus_of_readings(projections: Projections, top_mm: float) -> dict[tuple[bool, bool], Focus]:
-    """The focus up to a height, by whether the images are transposed and whether the sweep is reversed.
+    """Return the `Focus` up to ``top_mm`` for each orientation, keyed by (images transposed, sweep reversed).
 
-    Edges across the sweep are back-projected into each plane. Where they coincide their energy has a peak. With a
-    reversed sweep they would coincide under the detector, and the detector's own pattern does so at it, so neither
-    gives a peak.
+    Edges across the sweep are back-projected into each plane, and their energy peaks where they coincide. With a
+    reversed sweep they would coincide under the detector, and the detector's fixed pattern coincides at the detector
+    itself, so neither gives a peak.
     """
     views = projections.views
     chosen = np.argsort(views.source[:, 1])[np.unique(np.linspace(0, len(views) - 1, _MOST_VIEWS).round().astype(int))]
     views = views[chosen]
-    # Details are kept that stay in focus from one plane to the next.
+    # Keep only the details that are coarse enough to stay in focus from one plane to the next.
     detail_mm = max(_FINEST_MM, 0.6 * _STEP_MM * np.ptp(views.source[:, 1] / views.source[:, 0]))
-    few = Projections([projections.counts[k] for k in chosen], [projections.flat[k] for k in chosen], views)
-    integrals = line_integrals(few, max(1, int(detail_mm / views.pixel_mm)))
+    subset = Projections([projections.counts[k] for k in chosen], [projections.flat[k] for k in chosen], views)
+    integrals = line_integrals(subset, max(1, int(detail_mm / views.pixel_mm)))
     level, sigma = integrals.views, max(1, detail_mm / integrals.views.pixel_mm)
-    # The root of the transmission has the same quantum noise everywhere, even behind a collimator.
-    roots, found = np.exp(-integrals.values / 2), {}
+    # The square root of the transmission has the same quantum noise everywhere, even behind a collimator.
+    roots, focus_by_reading = np.exp(-integrals.values / 2), {}
     for is_transposed in (False, True):
         images = roots.mT if is_transposed else roots
         edges = ndimage.gaussian_filter(images, (0, sigma, sigma), order=(0, 1, 0), mode="nearest")
@@ -72,8 +75,8 @@ def focus_of_readings(projections: Projections, top_mm: float) -> dict[tuple[boo
             )
         for is_reversed in (False, True):
             reading = replace(level, source=level.source * (1, -1, 1)) if is_reversed else level
-            found[is_transposed, is_reversed] = _focus(np.ascontiguousarray(edges), reading, top_mm)
-    return found
+            focus_by_reading[is_transposed, is_reversed] = _focus(np.ascontiguousarray(edges), reading, top_mm)
+    return focus_by_reading
 
 
 def _focus(edges: np.ndarray, views: ProjectionGeometry, top_mm: float) -> Focus:

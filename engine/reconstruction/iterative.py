@@ -13,13 +13,16 @@ _SMOOTHING_STEPS = 10
 
 
 def sart(integrals: Integrals, grid: Grid, support: Array, spec: Reconstruction, device: Device = CPU) -> Array:
-    """Solve for a volume that is zero outside ``support`` and nowhere negative. The grid must hold the whole object."""
+    """Return a non-negative (z, y, x) volume of attenuation per mm that is zero outside ``support``.
+
+    The grid must hold the whole object.
+    """
     xp, views = device.xp, integrals.views
     support = support.astype(np.float32)
     lengths = forward_project(support, views, grid, device)
-    # A ray that only grazes the support says little, and would be amplified without bound.
+    # A ray that only grazes the support carries little information, and would be amplified without bound.
     per_length = lengths / (lengths * lengths + np.float32(grid.spacing_mm[0] ** 2))
-    # Starting from the best uniform volume leaves what few views see, or none, at a sensible value.
+    # Starting from the best uniform volume leaves a sensible value in the voxels that few or no views see.
     volume = support * np.float32(
         float((integrals.values * lengths).sum()) / max(float((lengths * lengths).sum()), 1e-9)
     )
@@ -36,7 +39,10 @@ def sart(integrals: Integrals, grid: Grid, support: Array, spec: Reconstruction,
 
 
 def smooth_total_variation(volume: Array, weight: float, grid: Grid, device: Device = CPU) -> Array:
-    """Approach the u that minimises |u - volume|² / 2 + weight TV(u) (Chambolle 2004), in units of the finest axis."""
+    """Return an approximation to the u that minimises |u - volume|² / 2 + weight TV(u) (Chambolle 2004).
+
+    Gradients are taken per step of the grid's finest axis.
+    """
     xp = device.xp
     scales = [np.float32(min(grid.spacing_mm) / step) for step in grid.spacing_mm]
     step = np.float32(1 / (4 * sum(scale**2 for scale in scales)))

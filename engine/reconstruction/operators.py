@@ -8,14 +8,14 @@ from deepvct.engine.kernels.shadows import least_reach, sum_shadows
 from deepvct.engine.reconstruction.preparation import Integrals
 from deepvct.engine.volume import Array, Grid
 
-_AIR_SHARE = 0.02
+_AIR_FRACTION = 0.02
 _SKIN_MARGIN_MM = 1.0
 
 
 def back_project(images: Array, views: ProjectionGeometry, grid: Grid, device: Device = CPU) -> Array:
-    """The mean of the images under each voxel's shadows, over those views that see it.
+    """Return the (z, y, x) mean of the images under each voxel's shadows, over the views that see the voxel.
 
-    Dividing by the views that see a voxel, and not by all, is what keeps a slab uniform where the beam ends.
+    Dividing by the views that see a voxel, instead of by all views, keeps a slab uniform where the beam ends.
     """
     maps = views.plane_maps(grid).swapaxes(0, 1)
     ends = maps[..., 0::2] + maps[..., 1::2] * grid.shape[1:]
@@ -32,7 +32,7 @@ def back_project(images: Array, views: ProjectionGeometry, grid: Grid, device: D
 
 
 def forward_project(volume: Array, views: ProjectionGeometry, grid: Grid, device: Device = CPU) -> Array:
-    """Sum a volume over its planes, in mm, onto each view: the counterpart of `Integrals.values`."""
+    """Return a volume's sum over its planes times their spacing: (views, rows, columns), like `Integrals.values`."""
     maps = views.plane_maps(grid)
     start, step = maps[..., 0::2], maps[..., 1::2]
     inverse = np.stack([-start / step, 1 / step], axis=-1).reshape(maps.shape)
@@ -40,27 +40,28 @@ def forward_project(volume: Array, views: ProjectionGeometry, grid: Grid, device
 
 
 def skin_line(integrals: Integrals, device: Device = CPU) -> np.ndarray:
-    """For each row of each view, (views, rows), the number of pixels from the chest wall to the end of the shadow.
+    """Return the (views, rows) number of pixels from the chest wall to the end of the shadow in each detector row.
 
-    Noise and doubt only ever move the line outward, so it cuts nothing off.
+    Noise and uncertainty only ever move the line outward, so it cuts nothing off. It is infinite where the shadow
+    reaches the detector's edge.
     """
     from scipy.ndimage import maximum_filter1d
 
     values, columns = integrals.values, integrals.views.shape[1]
-    shaded = values > _AIR_SHARE * values.max(axis=(1, 2), keepdims=True)
-    reach = device.get((columns - shaded[..., ::-1].argmax(axis=2)) * shaded.any(axis=2)).astype(float)
+    shaded = values > _AIR_FRACTION * values.max(axis=(1, 2), keepdims=True)
+    extent = device.get((columns - shaded[..., ::-1].argmax(axis=2)) * shaded.any(axis=2)).astype(float)
     margin = int(np.ceil(_SKIN_MARGIN_MM / integrals.views.pixel_mm))
-    reach[reach == columns] = np.inf
-    return maximum_filter1d(np.where(reach > 0, reach + margin, 0), 2 * margin + 1, axis=1)
+    extent[extent == columns] = np.inf
+    return maximum_filter1d(np.where(extent > 0, extent + margin, 0), 2 * margin + 1, axis=1)
 
 
 def within_skin(line: np.ndarray, views: ProjectionGeometry, grid: Grid, device: Device = CPU) -> Array:
-    """Whether each voxel lies inside the skin line of every view that sees it."""
+    """Return a (z, y, x) mask of the voxels that lie inside the skin line of every view that sees them."""
     limit = least_reach(line, views.plane_maps(grid).swapaxes(0, 1), grid.shape[1], device)
     return device.xp.arange(grid.shape[2], dtype=np.float32) < limit[..., None]
 
 
 def _seen(maps: np.ndarray, voxels: int, pixels: int) -> np.ndarray:
-    """The share of each voxel's shadow that falls on the detector, along one axis."""
+    """Return the fraction of each voxel's shadow that falls on the detector, along one axis."""
     edges = maps[..., :1] + maps[..., 1:] * np.arange(voxels + 1)
     return np.diff(np.clip(edges, 0, pixels)) / maps[..., 1:]

@@ -30,7 +30,7 @@ class Integrals:
 
 
 def line_integrals(projections: Projections, factor: int = 1, device: Device = CPU) -> Integrals:
-    """Mend bad pixels, bin by ``factor``, take the log, and level a tilted detector."""
+    """Return the `Integrals` after repairing bad pixels, binning by ``factor``, taking the log and undoing any tilt."""
     xp = device.xp
     binned = projections.views.binned(factor)
     views = binned if binned.is_level else binned.levelled(binned.pixel_mm)
@@ -38,11 +38,11 @@ def line_integrals(projections: Projections, factor: int = 1, device: Device = C
     values = xp.empty((len(views), *views.shape), np.float32)
     for view in range(len(views)):
         counts, flat = mended(projections.counts[view], projections.flat[view], view, device)
-        passed = bin_pixels(counts, factor, device) / bin_pixels(flat, factor, device)
-        if passed.min() <= 0:
+        transmission = bin_pixels(counts, factor, device) / bin_pixels(flat, factor, device)
+        if transmission.min() <= 0:
             # Read-out noise has outweighed a starved pixel's signal. Its log would be a spike.
-            passed = xp.where(passed > 0, passed, convolve(passed, _NEIGHBOURS, device))
-        losses = -xp.log(xp.maximum(passed, np.float32(_LEAST_TRANSMISSION)))
+            transmission = xp.where(transmission > 0, transmission, convolve(transmission, _NEIGHBOURS, device))
+        losses = -xp.log(xp.maximum(transmission, np.float32(_LEAST_TRANSMISSION)))
         if not binned.is_level:
             losses = warp(losses, homographies[view], views.shape, device)
         xp.divide(losses, views.secants(view, device), out=values[view])
@@ -50,7 +50,7 @@ def line_integrals(projections: Projections, factor: int = 1, device: Device = C
 
 
 def mended(counts: Array, flat: Array, view: int, device: Device) -> tuple[Array, Array]:
-    """Give dead, blank and saturated pixels the values of the nearest good one."""
+    """Return the counts and flat field, with dead, blank and saturated pixels replaced by the nearest good one."""
     counts, flat = device.put(counts, np.float32), device.put(flat, np.float32)
     good = (counts != 0) & (flat > 0) & (abs(counts) < _SATURATED * flat)
     if good.all():
