@@ -18,7 +18,7 @@ _KEV = np.array(references.NIST_KEV)
 
 
 def attenuation(device: Device) -> list[Check]:
-    """Each material at the energy where it is furthest off."""
+    """Check each material's mass attenuation against NIST, at the energy where it differs most."""
     group, materials = Group("Attenuation", references.NIST), {**MATERIALS, **CONVERTERS}
     fine = np.linspace(_KEV[0], _KEV[-1], 51)
     rows, curves = {}, []
@@ -43,7 +43,10 @@ def attenuation(device: Device) -> list[Check]:
 
 
 def real_exposures(device: Device) -> list[Check]:
-    """Makers report the dose to a uniform breast, so scan one that is half gland, under 1.5 mm of skin."""
+    """Check the HVL, air kerma and glandular dose against the reports of real scanners.
+
+    Manufacturers report the dose to a uniform breast, so this scans one that is half gland, under 1.5 mm of skin.
+    """
     hvl, kerma, dose = (Group(name, references.HOLOGIC) for name in ("Half-value layer", "Air kerma", "Glandular dose"))
     checks = []
     for real in references.HOLOGIC_EXPOSURES:
@@ -58,7 +61,7 @@ def real_exposures(device: Device) -> list[Check]:
 
 
 def automatic_exposure(device: Device) -> list[Check]:
-    """The control is calibrated at 50 mm. This shows how far it is from a real one for a thicker, fattier breast."""
+    """Report the automatic dose to a thicker, fattier breast than the 50 mm reference, beside a real scanner's."""
     group, checks = Group("Automatic exposure", references.FENG), []
     for name, published in references.FENG_MGD_MGY.items():
         mgd_mgy = _expose(name, 60, 0.143, Exposure(), device)[1]
@@ -69,7 +72,10 @@ def automatic_exposure(device: Device) -> list[Check]:
 def _expose(
     system: str, thickness_mm: float, gland_by_mass: float, exposure: Exposure, device: Device
 ) -> tuple[Record, float]:
-    """A uniform breast's record, and its dose over several seeds. Dose tables count gland by mass, not by volume."""
+    """Return a uniform breast's exposure record, and its dose in mGy averaged over several seeds.
+
+    Dose tables count gland by mass, not by volume.
+    """
     gland_ml = gland_by_mass / MATERIALS["gland"].density_g_cm3
     adipose_ml = (1 - gland_by_mass) / MATERIALS["adipose"].density_g_cm3
     breast = uniform_breast(thickness_mm, breast_tissue(gland_ml / (gland_ml + adipose_ml)))

@@ -9,14 +9,17 @@ HEADINGS = ("Check", "Measured", "Reference", "Tolerance", "Result", "Source")
 
 @dataclass(frozen=True)
 class Curve:
+    """One labelled series of a plot."""
+
     label: str
     x: tuple[float, ...]
     y: tuple[float, ...]
     marks: bool = False
-    """Drawn as separate points, and not as a line."""
+    """Whether the points are drawn as separate markers instead of a line."""
 
     @classmethod
     def of(cls, label: str, x: Iterable[float], y: Iterable[float], marks: bool = False) -> "Curve":
+        """Return a curve with the coordinates converted to tuples of plain floats."""
         return cls(label, tuple(map(float, x)), tuple(map(float, y)), marks)
 
 
@@ -46,10 +49,11 @@ class Check:
 
     @property
     def verdict(self) -> str:
+        """``"pass"``, ``"FAIL"``, or ``"reported"`` for a figure that has no limit."""
         return "reported" if not self.judged else "pass" if self.passed else "FAIL"
 
     def cells(self) -> tuple[str, ...]:
-        """The text of a table's row, under `HEADINGS`."""
+        """Return the text of this check's table row, in the order of `HEADINGS`."""
         measured = f"{self.measured:.4g} {self.unit}".strip()
         reference = "" if self.reference is None else f"{self.reference:.4g} {self.unit}".strip()
         if self.reference:
@@ -65,11 +69,11 @@ class Group:
     source: str
 
     def near(
-        self, name: str, measured: float, reference: float, share: float, unit: str = "", plot: Plot | None = None
+        self, name: str, measured: float, reference: float, fraction: float, unit: str = "", plot: Plot | None = None
     ) -> Check:
-        """Passes within a share of the reference."""
-        passed = bool(abs(measured - reference) <= share * abs(reference))
-        tolerance = f"{100 * share:g}%"
+        """Return a check that passes if the measurement is within a ``fraction`` of the reference."""
+        passed = bool(abs(measured - reference) <= fraction * abs(reference))
+        tolerance = f"{100 * fraction:g}%"
         return Check(
             self.name, name, float(measured), float(reference), unit, tolerance, self.source, passed, True, plot
         )
@@ -83,11 +87,12 @@ class Group:
         unit: str = "",
         plot: Plot | None = None,
     ) -> Check:
-        """Passes strictly between two limits, of which one may be left open."""
+        """Return a check that passes strictly between two limits, one of which may be None."""
         passed = bool((low is None or measured > low) and (high is None or measured < high))
         limits = f"under {high:g}" if low is None else f"over {low:g}" if high is None else f"{low:g} to {high:g}"
         tolerance = f"{limits} {unit}".strip()
         return Check(self.name, name, float(measured), None, unit, tolerance, self.source, passed, True, plot)
 
     def reported(self, name: str, measured: float, reference: float | None = None, unit: str = "") -> Check:
+        """Return a check that only reports a figure, and always counts as passed."""
         return Check(self.name, name, float(measured), reference, unit, "none", self.source, True, judged=False)

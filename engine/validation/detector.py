@@ -19,7 +19,10 @@ _BINS_A_PIXEL = 8
 
 
 def flat_field(device: Device) -> list[Check]:
-    """Behind 40 mm of PMMA. The variance is that of the difference of two exposures, halved."""
+    """Check that the variance behind 40 mm of PMMA is linear in mAs, and equals the electronic noise at 0 mAs.
+
+    The variance is half that of the difference between two exposures.
+    """
     system = changed(overhead(load_system("hologic-dimensions")), detector={"rows": 800, "columns": 800})
     block, physics = slab((40, 120, 120), MATERIALS["pmma"], voxel_mm=2), Physics(scatter=False)
     charges, variances = np.array([0.5, 1, 2, 4, 8, 16]), []
@@ -33,15 +36,18 @@ def flat_field(device: Device) -> list[Check]:
     line = intercept + slope * charges
     curves = (Curve.of("straight line", charges, line), Curve.of("measured", charges, variances, marks=True))
     plot = Plot("Charge of one view (mAs)", "Variance (electrons²)", curves)
-    group, off = Group("Flat field", "Counting statistics, and the preset"), 100 * np.abs(variances / line - 1).max()
+    group, deviation = (
+        Group("Flat field", "Counting statistics, and the preset"),
+        100 * np.abs(variances / line - 1).max(),
+    )
     return [
-        group.between("Variance against mAs, furthest from a straight line", off, None, 1, "%", plot),
+        group.between("Variance against mAs, furthest from a straight line", deviation, None, 1, "%", plot),
         group.near("Noise at 0 mAs, from that line", np.sqrt(intercept), system.detector.noise_electrons, 0.02, "e"),
     ]
 
 
 def slanted_edges(device: Device) -> list[Check]:
-    """One check for each different detector among the presets."""
+    """Check the slanted-edge MTF of each different detector among the presets against its specified MTF."""
     group, checks = Group("MTF", "The preset's converter MTF, times its pixel's aperture"), []
     physics = SHARP.model_copy(update={"detector_blur": True})
     for name in ("hologic-dimensions", "siemens-inspiration", "ge-pristina", "hologic-2d"):
@@ -49,16 +55,17 @@ def slanted_edges(device: Device) -> list[Check]:
         per_mm, measured = edge_mtf(system, physics, device)
         expected = converter_mtf(per_mm, system.detector) * np.sinc(per_mm * system.detector.pixel_mm)
         curves = (Curve.of("preset", per_mm, expected), Curve.of(f"edge, {name}", per_mm, measured, marks=True))
-        title, off = f"{name}, furthest from the preset up to Nyquist", np.abs(measured - expected).max()
-        checks.append(group.between(title, off, None, 0.05, plot=Plot("Frequency (1/mm)", "MTF", curves)))
+        title, deviation = f"{name}, furthest from the preset up to Nyquist", np.abs(measured - expected).max()
+        checks.append(group.between(title, deviation, None, 0.05, plot=Plot("Frequency (1/mm)", "MTF", curves)))
     return checks
 
 
 def edge_mtf(system: System, physics: Physics, device: Device) -> tuple[np.ndarray, np.ndarray]:
-    """Frequencies at the detector up to Nyquist, and the presampled MTF along the chest wall in the central view.
+    """Return frequencies in cycles per mm at the detector, up to Nyquist, and the presampled MTF at each.
 
-    The edge is 0.1 mm of aluminium on the support. Pixels are sorted by their distance from its shadow into a finely
-    sampled step, whose derivative's Fourier transform is the MTF.
+    The MTF is measured along the chest wall in the central view. The edge is 0.1 mm of aluminium on the support. Pixels
+    are binned by their distance from its shadow into a finely sampled edge spread function, whose derivative's Fourier
+    transform is the MTF.
     """
     count = round(_EDGE_MM / _EDGE_VOXEL_MM)
     grid = seated_grid((1, count, count), (0.1, _EDGE_VOXEL_MM, _EDGE_VOXEL_MM))
@@ -66,17 +73,17 @@ def edge_mtf(system: System, physics: Physics, device: Device) -> tuple[np.ndarr
     edge = Phantom(labels, grid, (AIR, Tissue("edge", MATERIALS["aluminium"], "other")))
     images = scan(edge, system, np.random.default_rng(0), Exposure(kvp=28, mas=50), physics, device).projections
     views, view = images.views, images.views.central
-    passed = device.get(images.counts[view] / images.flat[view])
+    transmission = device.get(images.counts[view] / images.flat[view])
     y, x = (
         views.corner[view, 1 + axis] + (index + 0.5) * views.pixel_mm
         for axis, index in enumerate(np.indices(views.shape))
     )
-    step_mm, reach = views.pixel_mm / _BINS_A_PIXEL, 20 * _BINS_A_PIXEL
-    bins = np.rint((y - _EDGE_SLOPE * x) / np.hypot(1, _EDGE_SLOPE) / step_mm).astype(int) + reach
-    used = (bins >= 0) & (bins <= 2 * reach) & (x > 2) & (x < _EDGE_MM - 2)
-    spread = np.diff(np.bincount(bins[used], passed[used]) / np.bincount(bins[used]))
-    per_mm = np.fft.rfftfreq(len(spread), step_mm)
+    step_mm, half_width = views.pixel_mm / _BINS_A_PIXEL, 20 * _BINS_A_PIXEL
+    bins = np.rint((y - _EDGE_SLOPE * x) / np.hypot(1, _EDGE_SLOPE) / step_mm).astype(int) + half_width
+    used = (bins >= 0) & (bins <= 2 * half_width) & (x > 2) & (x < _EDGE_MM - 2)
+    line_spread = np.diff(np.bincount(bins[used], transmission[used]) / np.bincount(bins[used]))
+    per_mm = np.fft.rfftfreq(len(line_spread), step_mm)
     # Binning and differencing each blur by one bin.
-    mtf = np.abs(np.fft.rfft(spread) / spread.sum()) / np.sinc(per_mm * step_mm) ** 2
+    mtf = np.abs(np.fft.rfft(line_spread) / line_spread.sum()) / np.sinc(per_mm * step_mm) ** 2
     kept = per_mm * views.pixel_mm <= 0.5 + 1e-9
     return per_mm[kept], mtf[kept]

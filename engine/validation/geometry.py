@@ -20,7 +20,7 @@ _SPHERE_MM, _VOXEL_MM = 10.0, 0.1
 
 
 def sphere_chords(device: Device) -> list[Check]:
-    """The limit is half a voxel, which is as well as the surface itself is drawn."""
+    """Check the projector's RMS error on a sphere. The limit is half a voxel, the accuracy of the voxelised surface."""
     group, hologic = Group("Projector", "Exact chords of a 20 mm sphere, drawn on 0.1 mm voxels"), "hologic-dimensions"
     systems = {name: load_system(name) for name in (hologic, "siemens-inspiration", "ngt-t")}
     systems["a detector that tilts 4.2°"] = changed(systems[hologic], detector={"tilt_deg": 4.2})
@@ -33,7 +33,7 @@ def sphere_chords(device: Device) -> list[Check]:
 
 
 def chord_errors(system: System, device: Device) -> np.ndarray:
-    """Projected less exact length in mm, for every view's rays that pass within 0.95 radii of an off-centre sphere."""
+    """Return projected minus exact chords in mm, for all rays within 0.95 radii of an off-centre sphere's centre."""
     centre = np.array([_SPHERE_MM + 1, 1.5, _SPHERE_MM + 3])
     sphere = with_beads(slab((22, 24, 24), VACUUM, _VOXEL_MM), centre[None], _SPHERE_MM, MATERIALS["water"])
     views, weights = views_of(sphere.grid, system), np.array([(0, 0), (0, 0), (1, 0)], float)
@@ -50,6 +50,7 @@ def chord_errors(system: System, device: Device) -> np.ndarray:
 
 
 def depth_spread(device: Device) -> list[Check]:
+    """Report the FWHM in depth of a bead for a narrow and a wide sweep, and check that the wide sweep's is smaller."""
     group, checks, curves = Group("Depth spread of a bead", references.DEPTH_SPREAD), [], []
     for name, published in references.DEPTH_SPREAD_MM.items():
         system = load_system(name)
@@ -62,7 +63,10 @@ def depth_spread(device: Device) -> list[Check]:
 
 
 def bead_profile(system: System, device: Device) -> tuple[np.ndarray, np.ndarray]:
-    """The artefact spread function of a 1 mm tungsten bead in 40 mm of PMMA: each plane's peak over its background."""
+    """Return heights above a 1 mm tungsten bead in 40 mm of PMMA, in mm, and its artefact spread function at each.
+
+    That function is each plane's peak minus its background, normalised to a maximum of 1.
+    """
     centre = np.array([20.0, 0, 12])
     block = slab((40, 48, 24), MATERIALS["pmma"], _VOXEL_MM)
     phantom = with_beads(block, centre[None], 0.5, element("W"))
@@ -76,7 +80,7 @@ def bead_profile(system: System, device: Device) -> tuple[np.ndarray, np.ndarray
 
 
 def full_width(places: np.ndarray, values: np.ndarray) -> float:
-    """The distance between the outermost crossings of half the peak."""
+    """Return the FWHM: the distance between the outermost crossings of half the peak."""
     half = values.max() / 2
     first, last = np.flatnonzero(values >= half)[[0, -1]]
     rising, falling = [max(first - 1, 0), first], [min(last + 1, len(values) - 1), last]

@@ -14,6 +14,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")
 
 
 def write_page(checks: Sequence[Check], path: str | Path) -> None:
+    """Write the checks and their plots to one self-contained HTML file. An unwritable path raises `InputError`."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file, such as {path / 'validation.html'}.")

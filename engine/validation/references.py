@@ -32,7 +32,7 @@ HOLOGIC_EXPOSURES = (
 
 FENG = "Feng and Sechopoulos 2012, Radiology 263:35"
 FENG_MGD_MGY = {"hologic-dimensions": 2.12, "hologic-2d": 1.16}
-"""Under automatic exposure control, for 60 mm at 14.3% gland."""
+"""The mean glandular dose under automatic exposure control, for a 60 mm breast of 14.3% gland."""
 
 TG195 = "AAPM TG-195 case 3, as DXMClib quotes it"
 TG195_EV_A_PHOTON = {
@@ -60,10 +60,10 @@ TG195_SPECTRUM = (
     0.002907, 0.003, 0.003062, 0.003058, 0.002988, 0.002823, 0.002575, 0.002233, 0.001815, 0.00129, 0.0006696,
     0.00004086,
 )  # fmt: skip
-"""The share of photons at 7.25 keV, and at every 0.5 keV above it."""
+"""The fraction of photons at 7.25 keV, and at every 0.5 keV above it."""
 
 SCATTER = "Measured 0.40 to 0.85: 'The intensity of scattered radiation in mammography', abstract"
 
 DEPTH_SPREAD = "Rodriguez-Ruiz et al. 2016, Phys Med, doi 10.1016/j.ejmp.2016.05.001"
 DEPTH_SPREAD_MM = {"hologic-dimensions": 10.0, "siemens-inspiration": 4.5}
-"""Of a 1 mm tungsten bead, for a small and a large angular range, with the makers' own reconstructions."""
+"""The FWHM in depth of a 1 mm tungsten bead, for a narrow and a wide sweep, in the manufacturers' reconstructions."""

@@ -29,6 +29,7 @@ _METHODS = (Reconstruction(), Reconstruction(method="backprojection"), Reconstru
 
 
 def scatter_to_primary(device: Device) -> list[Check]:
+    """Check that the scatter-to-primary ratio of 40 to 70 mm breasts is near measured values, and rises throughout."""
     group, system = Group("Scatter to primary", references.SCATTER), coarsened(load_system("hologic-dimensions"))
     thicknesses = (40, 50, 60, 70)
     ratios = [central_ratio(system, thickness, device) for thickness in thicknesses]
@@ -46,7 +47,7 @@ def scatter_to_primary(device: Device) -> list[Check]:
 
 
 def smoothed_share(system: System, thickness_mm: float, device: Device) -> float:
-    """The default estimate over a plain tally, in the 20 mm square where `central_ratio` looks, over all views."""
+    """Return the default estimate over a raw tally, summed over all views in 20 mm squares at the centre of mass."""
     breast, centre = _breast_and_centre(system, thickness_mm)
     breast, beam = (
         breast.coarse(0, device),
@@ -54,9 +55,13 @@ def smoothed_share(system: System, thickness_mm: float, device: Device) -> float
     )
     estimate = estimate_scatter(breast, system, beam, Physics(), 0, device)
     tally = scatter_tally(breast, system, beam, estimate.views, Physics(photons=12_000_000), 0, device)
-    places = estimate.views.pixels_of(centre)[:, 0].astype(int)
-    squares = [np.s_[view, row - 2 : row + 3, column - 2 : column + 3] for view, (row, column) in enumerate(places)]
-    return float(np.sum([estimate.kev_per_mm2[each] for each in squares]) / np.sum([tally[each] for each in squares]))
+    centre_cells = estimate.views.pixels_of(centre)[:, 0].astype(int)
+    squares = [
+        np.s_[view, row - 2 : row + 3, column - 2 : column + 3] for view, (row, column) in enumerate(centre_cells)
+    ]
+    return float(
+        np.sum([estimate.kev_per_mm2[square] for square in squares]) / np.sum([tally[square] for square in squares])
+    )
 
 
 def _breast_and_centre(system: System, thickness_mm: float) -> tuple[Phantom, np.ndarray]:
@@ -65,7 +70,7 @@ def _breast_and_centre(system: System, thickness_mm: float) -> tuple[Phantom, np
 
 
 def central_ratio(system: System, thickness_mm: float, device: Device) -> float:
-    """Scatter over primary in the central view, behind the centre of mass of a half cylinder that is half gland."""
+    """Return the central view's scatter-to-primary ratio behind the centre of mass of a half cylinder of 50% gland."""
     breast, centre = _breast_and_centre(system, thickness_mm)
     stages, signals = Stages(), []
     for physics in (NOISELESS, NOISELESS.model_copy(update={"scatter": False})):
@@ -76,6 +81,7 @@ def central_ratio(system: System, thickness_mm: float, device: Device) -> float:
 
 
 def scatter_noise(device: Device) -> list[Check]:
+    """Check that the scatter estimate adds less noise to FBP than quantum noise does, and report the other methods."""
     group = Group("Noise of the scatter estimate", "Quantum noise of the same scan: hologic-dimensions, 2 mGy")
     ratios = noise_ratios(load_system("hologic-dimensions"), device)
     return [
@@ -87,7 +93,7 @@ def scatter_noise(device: Device) -> list[Check]:
 
 
 def noise_ratios(system: System, device: Device, seeds: int = 32) -> dict[str, float]:
-    """For each method, the RMS that the Monte Carlo seed adds under the skin, over the RMS that quantum noise adds.
+    """Return, for each method, the RMS that the Monte Carlo seed adds under the skin over that of quantum noise.
 
     The default breast is scanned at 2 mGy with the default number of photons, and reconstructed on 0.8 mm pixels.
     A seed shifts the whole image almost as one. That shift counts, and is why so many seeds are needed.

@@ -17,16 +17,16 @@ SHARP = Physics(
 
 
 def changed(system: System, **parts: dict[str, Any]) -> System:
-    """A system with some settings of its parts replaced, as in ``changed(system, detector={"binning": 2})``."""
+    """Return a system with some settings of its parts replaced, as in ``changed(system, detector={"binning": 2})``."""
     settings = system.model_dump()
     return parse(System, settings | {part: settings[part] | changes for part, changes in parts.items()})
 
 
 def coarsened(system: System) -> System:
-    """The same system with pixels binned 8 by 8, for figures that do not depend on them."""
+    """Return the system with its pixels binned 8 × 8, for figures that do not depend on pixel size."""
     return changed(system, detector={"binning": 8})
 
 
 def overhead(system: System) -> System:
-    """The same system with its central view alone."""
+    """Return the system with only its central view."""
     return changed(system, path={"views": 1})

@@ -1,4 +1,4 @@
-"""The intervals and tests, on simulated tables in which there is nothing to find."""
+"""Checks of the confidence intervals and tests, on simulated tables in which the null hypothesis holds."""
 
 import numpy as np
 
@@ -13,23 +13,32 @@ _DESIGNS = {
     "40 phantoms and 3 seeds, with much training noise": (3, 40, 1.0),
     "12 phantoms and 5 seeds, with no training noise": (5, 12, 0.0),
 }
-"""Seeds, phantoms, and the spread between seeds over that between phantoms."""
+"""The numbers of seeds and of phantoms, and the ratio of the spread between seeds to that between phantoms."""
 
 
 def coverage(device: Device) -> list[Check]:
+    """Check that the 95% paired and DeLong intervals cover a true difference of 0 in 93% to 97% of the tables."""
     group, rng = Group("Statistics", f"{_TABLES:,} simulated tables of null results"), np.random.default_rng(0)
-    shares = {
+    outcomes = {
         f"Paired interval covers 0: {name}": [_paired_covers(rng, *design) for _ in range(_TABLES)]
         for name, design in _DESIGNS.items()
     }
-    shares["DeLong's interval covers 0: two equal scores of 120 cases"] = [_delong_covers(rng) for _ in range(_TABLES)]
-    return [group.between(name, 100 * float(np.mean(covered)), 93, 97, "%") for name, covered in shares.items()]
+    outcomes["DeLong's interval covers 0: two equal scores of 120 cases"] = [
+        _delong_covers(rng) for _ in range(_TABLES)
+    ]
+    return [group.between(name, 100 * float(np.mean(covered)), 93, 97, "%") for name, covered in outcomes.items()]
 
 
-def _paired_covers(rng: np.random.Generator, seeds: int, phantoms: int, by_seed: float) -> bool:
-    """Both models share each phantom's difficulty, and each has its own luck with phantoms, seeds and both."""
-    spreads = [((1, 1, phantoms), 2), ((2, 1, phantoms), 1), ((2, seeds, 1), by_seed), ((2, seeds, phantoms), 0.7)]
-    first, second = np.sum(np.broadcast_arrays(*(rng.normal(0, each, shape) for shape, each in spreads)), axis=0)
+def _paired_covers(rng: np.random.Generator, seeds: int, phantoms: int, seed_spread: float) -> bool:
+    """Simulate two equally good models, and return whether the paired interval of their difference covers 0.
+
+    The models share each phantom's difficulty. Each has independent random effects of phantom, seed and their
+    interaction.
+    """
+    spreads = [((1, 1, phantoms), 2), ((2, 1, phantoms), 1), ((2, seeds, 1), seed_spread), ((2, seeds, phantoms), 0.7)]
+    first, second = np.sum(
+        np.broadcast_arrays(*(rng.normal(0, deviation, shape) for shape, deviation in spreads)), axis=0
+    )
     return Spread.of(first - second).reach() > abs((first - second).mean())
 
 

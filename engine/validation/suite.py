@@ -26,7 +26,23 @@ STEPS = (
 
 
 def validate(listener: Listener = ignore, device: Device = CPU) -> list[Check]:
-    """Measure the simulation afresh, and compare it with the references."""
+    """Run the checks of the physics and the statistics against published figures and exact answers.
+
+    Every figure is measured afresh, by running the simulation.
+
+    Parameters
+    ----------
+    listener : callable, optional
+        Called with a progress `Update` at the start and after each step. By default progress is ignored.
+    device : Device, optional
+        Where to compute, as from `choose_device`. The default is the CPU.
+
+    Returns
+    -------
+    list of Check
+        One for each figure, with its ``measured`` and ``reference`` values in its ``unit``, its ``tolerance``, its
+        ``source`` and whether it ``passed``. A failed check raises no error.
+    """
     progress, checks = Progress(listener, "validate", len(STEPS)), []
     for step in STEPS:
         checks += step(device)

@@ -19,13 +19,13 @@ _PHOTONS = 1_000_000
 
 
 def energy_deposited(device: Device) -> list[Check]:
-    """Through the same coarse copy, scene and kernel that give every scan its dose."""
+    """Check the HVL and the deposited energy, using the coarse copy, scene and kernel that give every scan its dose."""
     tissue = replace(Material.by_atoms(0.952, **references.TG195_TISSUE_ATOMS), gland=1.0)
     skin = Material.by_atoms(1.09, **references.TG195_SKIN_ATOMS)
     breast = uniform_breast(_THICKNESS_MM, tissue, skin, skin_mm=2.0).coarse(0, device)
-    shares = np.array(references.TG195_SPECTRUM)
+    fractions = np.array(references.TG195_SPECTRUM)
     beams = {
-        "Mo/Mo 30 kV": Spectrum(7.25 + 0.5 * np.arange(len(shares)), shares / shares.sum()),
+        "Mo/Mo 30 kV": Spectrum(7.25 + 0.5 * np.arange(len(fractions)), fractions / fractions.sum()),
         "16.8 keV": Spectrum(np.array([16.8]), np.ones(1)),
     }
     group = Group("Monte Carlo", references.TG195)
@@ -54,6 +54,6 @@ def _system(degrees: float) -> System:
 
 
 def _steradians(system: System) -> float:
-    """The solid angle of the detector, into which the photons are emitted."""
+    """Return the solid angle of the detector, into which the photons are emitted."""
     views = system_views(system)
     return float((views.secants(0).astype(float) ** -3).sum()) * (views.pixel_mm / views.source_distance(0)) ** 2
