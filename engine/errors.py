@@ -8,26 +8,26 @@ from deepvct import __version__
 
 
 class DeepVctError(Exception):
-    """Work that was accepted and then failed."""
+    """The base of all errors that users see. It is raised directly when work fails after its input was accepted."""
 
     exit_code = 1
 
 
 class InputError(DeepVctError):
-    """A file, field or option that cannot be used as it stands."""
+    """A file, field or option that cannot be used as it was given."""
 
     exit_code = 2
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to a misspelt one, or else lists them all."""
+    """Return a sentence that offers the known name nearest to a misspelt one, or else lists them all."""
     choices = list(known)
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
 
 
 def explain(error: BaseException) -> tuple[str, str]:
-    """A message for the user about any error, and details for a report."""
+    """Return a message for the user about any error, and the version and traceback for a bug report."""
     details = f"DeepVCT {__version__}\n{''.join(traceback.format_exception(error))}"
     if isinstance(error, DeepVctError):
         return str(error), details

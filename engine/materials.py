@@ -16,7 +16,7 @@ SCATTER_ANGLES = np.pi * np.linspace(1e-2, 1, 256) ** 2
 
 @dataclass(frozen=True)
 class Material:
-    """Elements by symbol, each with its share of the mass. ``gland`` is the share of the volume that is gland."""
+    """A density and a list of element symbols with their mass fractions. ``gland`` is the glandular volume fraction."""
 
     density_g_cm3: float
     elements: tuple[tuple[str, float], ...]
@@ -24,48 +24,54 @@ class Material:
 
     @classmethod
     def by_mass(cls, density_g_cm3: float, **parts: float) -> "Material":
+        """Return a material from each element's relative mass. The masses are normalised to sum to 1."""
         total = sum(parts.values())
         return cls(density_g_cm3, tuple((symbol, part / total) for symbol, part in sorted(parts.items())))
 
     @classmethod
     def by_atoms(cls, density_g_cm3: float, **atoms: float) -> "Material":
+        """Return a material from the number of atoms of each element, such as ``H=2, O=1``."""
         import xraylib
 
         grams = {symbol: count * xraylib.AtomicWeight(atomic_number(symbol)) for symbol, count in atoms.items()}
         return cls.by_mass(density_g_cm3, **grams)
 
     def at_density(self, density_g_cm3: float) -> "Material":
+        """Return the same composition at another density."""
         return replace(self, density_g_cm3=density_g_cm3)
 
     def attenuation(self, kev: np.ndarray, process: Process = "Total") -> np.ndarray:
-        """The linear coefficient, per mm."""
+        """Return the linear attenuation coefficient of a process, per mm, at each of the (energies,) in keV."""
         energies = np.asarray(kev, float).tobytes()
         return self._per_mm(np.array([_element_section(symbol, energies, process) for symbol, _ in self.elements]))
 
     def energy_transfer(self, kev: np.ndarray) -> np.ndarray:
-        """The share of a photon's energy that goes to electrons in each mm.
+        """Return the linear energy-transfer coefficient, per mm, at each of the (energies,) in keV.
 
-        It is summed here from the photoelectric and Compton parts, since xraylib's own ``CS_Energy`` gives air a
-        third too little at 20 keV. Fluorescence is taken to be absorbed on the spot, which holds for tissue and air.
+        This is the fraction of a photon's energy that goes to electrons in each mm. It is summed here from the
+        photoelectric and Compton parts, since xraylib's own ``CS_Energy`` gives air a third too little at 20 keV.
+        Fluorescence is taken to be absorbed locally, which holds for tissue and air.
         """
         lost = 1 - 1 / (1 + kev[:, None] / ELECTRON_KEV * (1 - np.cos(SCATTER_ANGLES)))
         spread = self.angular_spread(kev, "Compt")
-        share = np.trapezoid(spread * lost, SCATTER_ANGLES) / np.maximum(np.trapezoid(spread, SCATTER_ANGLES), 1e-30)
-        return self.attenuation(kev, "Photo") + share * self.attenuation(kev, "Compt")
+        compton_fraction = np.trapezoid(spread * lost, SCATTER_ANGLES) / np.maximum(
+            np.trapezoid(spread, SCATTER_ANGLES), 1e-30
+        )
+        return self.attenuation(kev, "Photo") + compton_fraction * self.attenuation(kev, "Compt")
 
     def angular_spread(self, kev: np.ndarray, process: Process) -> np.ndarray:
-        """Scattering per mm and per radian, (energies, `SCATTER_ANGLES`), with form factors and binding."""
+        """Return scattering per mm per radian, as (energies, `SCATTER_ANGLES`), with form factors and binding."""
         spreads = [_element_spread(symbol, tuple(kev), process) for symbol, _ in self.elements]
         return self._per_mm(np.reshape(spreads, (-1, len(kev), len(SCATTER_ANGLES))))
 
     def _per_mm(self, per_element_cm2_g: np.ndarray) -> np.ndarray:
-        shares = np.array([share for _, share in self.elements])
-        return np.tensordot(shares, per_element_cm2_g, axes=1) * self.density_g_cm3 / 10
+        fractions = np.array([fraction for _, fraction in self.elements])
+        return np.tensordot(fractions, per_element_cm2_g, axes=1) * self.density_g_cm3 / 10
 
 
 @functools.lru_cache(maxsize=1024)
 def _element_section(symbol: str, kev: bytes, process: Process) -> np.ndarray:
-    """Remembered, since each call wakes all of xraylib's threads."""
+    """Return an element's cross sections in cm²/g. They are cached, since each call wakes all of xraylib's threads."""
     import xraylib_np
 
     number = np.array([atomic_number(symbol)], np.int64)
@@ -82,31 +88,32 @@ def _element_spread(symbol: str, kev: tuple[float, ...], process: Process) -> np
 
 
 def atomic_number(symbol: str) -> int:
+    """Return the atomic number for a chemical symbol, such as 74 for "W"."""
     import xraylib
 
     return int(xraylib.SymbolToAtomicNumber(symbol))
 
 
 def element(symbol: str) -> Material:
-    """A pure element at its usual density."""
+    """Return a pure element at its usual density."""
     import xraylib
 
     return Material.by_mass(xraylib.ElementDensity(atomic_number(symbol)), **{symbol: 1})
 
 
 def mix(parts: Iterable[tuple[Material, float]]) -> Material:
-    """Blend materials, each with its share of the volume."""
+    """Return the mixture of (material, volume fraction) pairs, whose fractions should sum to 1."""
     grams: dict[str, float] = defaultdict(float)
     gland = 0.0
-    for material, volume in parts:
-        gland += volume * material.gland
-        for symbol, share in material.elements:
-            grams[symbol] += volume * material.density_g_cm3 * share
+    for material, volume_fraction in parts:
+        gland += volume_fraction * material.gland
+        for symbol, mass_fraction in material.elements:
+            grams[symbol] += volume_fraction * material.density_g_cm3 * mass_fraction
     return replace(Material.by_mass(sum(grams.values()), **grams), gland=gland)
 
 
 def breast_tissue(gland: float) -> Material:
-    """Adipose tissue with a share of gland, by volume."""
+    """Return a mixture of adipose and glandular tissue, where ``gland`` is the glandular volume fraction."""
     return mix([(MATERIALS["adipose"], 1 - gland), (MATERIALS["gland"], gland)])
 
 

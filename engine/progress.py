@@ -1,4 +1,4 @@
-"""How long jobs say what they are doing."""
+"""Progress reporting for long-running jobs."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Update:
-    """The state of one stage. ``values`` holds figures worth plotting, such as a loss."""
+    """The state of one stage. ``values`` holds quantities worth plotting, such as a loss."""
 
     stage: str
     done: int
@@ -17,6 +17,7 @@ class Update:
 
     @property
     def time_left(self) -> str:
+        """Text such as "3 min left", which is empty if the time is unknown or the stage has finished."""
         return "" if self.seconds_left is None or self.done == self.total else f"{duration(self.seconds_left)} left"
 
     def __str__(self) -> str:
@@ -27,17 +28,18 @@ Listener = Callable[[Update], None]
 
 
 def ignore(update: Update) -> None:
-    """The listener of a job that nobody watches."""
+    """Discard an update. This is the listener for a job that nobody watches."""
 
 
 def duration(seconds: float) -> str:
-    """In the unit that a person would say."""
+    """Return a duration as text in seconds, minutes or hours, whichever suits its length."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
 
 
 def gigabytes(amount: float) -> str:
+    """Return an amount in GB as text, to two significant figures below 10 and as a whole number from there."""
     return f"{amount:.2g} GB" if amount < 10 else f"{amount:,.0f} GB"
 
 
@@ -53,6 +55,9 @@ class Progress:
         listener(Update(stage, done, total))
 
     def advance(self, **values: float) -> None:
+        """Count one finished step, and send the listener an update with any ``values`` to plot."""
         self._done += 1
-        pace = (time.monotonic() - self._started) / (self._done - self._first)
-        self._listener(Update(self._stage, self._done, self._total, pace * (self._total - self._done), values))
+        seconds_per_step = (time.monotonic() - self._started) / (self._done - self._first)
+        self._listener(
+            Update(self._stage, self._done, self._total, seconds_per_step * (self._total - self._done), values)
+        )

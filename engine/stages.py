@@ -9,24 +9,28 @@ T = TypeVar("T")
 
 
 class Stages:
-    """Remembers the latest result of each stage for one phantom, and the time that each stage has taken."""
+    """Caches the latest result of each stage for one phantom, and records the time that each stage has taken."""
 
     def __init__(self, wait: Callable[[], None] = lambda: None) -> None:
-        """``wait`` returns when a device has finished, for those who want true timings from a graphics card."""
+        """``wait`` blocks until the device has finished its work, which is needed for accurate timings on a GPU."""
         self._wait = wait
         self._latest: dict[tuple[str, Hashable], tuple[Any, Any]] = {}
         self.seconds: dict[str, float] = defaultdict(float)
         self.cpu_seconds: dict[str, float] = defaultdict(float)
 
     def once(self, stage: str, key: Any, make: Callable[[], T], slot: Hashable = None) -> T:
-        """Call ``make``, unless the stage last ran with an equal key. Each ``slot`` has a latest result of its own."""
-        place = (stage, slot)
-        if place not in self._latest or self._latest[place][0] != key:
+        """Return the stage's cached result if it last ran with an equal ``key``, or else call ``make`` and cache that.
+
+        Each ``slot`` has its own cached result.
+        """
+        cache_key = (stage, slot)
+        if cache_key not in self._latest or self._latest[cache_key][0] != key:
             self.forget(stage, slot)
-            self._latest[place] = (key, self.timed(stage, make))
-        return self._latest[place][1]
+            self._latest[cache_key] = (key, self.timed(stage, make))
+        return self._latest[cache_key][1]
 
     def timed(self, stage: str, make: Callable[[], T]) -> T:
+        """Return the result of ``make``, and add its wall-clock and CPU seconds to the stage's totals."""
         wall, cpu = time.perf_counter(), time.process_time()
         result = make()
         self._wait()
@@ -35,10 +39,11 @@ class Stages:
         return result
 
     def without(self, *stages: str) -> "Stages":
-        """A copy that has still to run these."""
+        """Return a copy without the cached results of these stages, and with no recorded times."""
         copy = Stages(self._wait)
-        copy._latest = {place: held for place, held in self._latest.items() if place[0] not in stages}
+        copy._latest = {cache_key: entry for cache_key, entry in self._latest.items() if cache_key[0] not in stages}
         return copy
 
     def forget(self, stage: str, slot: Hashable = None) -> None:
+        """Drop a stage's cached result, if it has one."""
         self._latest.pop((stage, slot), None)

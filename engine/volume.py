@@ -1,7 +1,7 @@
-"""Arrays that know where they are.
+"""Arrays on voxel grids with a position in space, and resampling between grids.
 
-Everything is ordered (z, y, x), in millimetres: x runs from the chest wall to the nipple, y along the chest wall and
-z up from the detector.
+Everything is ordered (z, y, x), in millimetres: x runs from the chest wall to the nipple, y along the chest wall and z
+up from the detector.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = Any
-"""A NumPy array, or a CuPy array while it is on the graphics card."""
+"""A NumPy array, or a CuPy array while it is on the GPU."""
 
 Triple = tuple[float, float, float]
 
@@ -21,13 +21,14 @@ MAX_VOXELS_A_SIDE = 16384
 
 
 def triple(values: Iterable[float]) -> Triple:
+    """Return exactly three values as a tuple of Python floats."""
     z, y, x = values
     return float(z), float(y), float(x)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A box of voxels along the axes. ``origin_mm`` is the centre of the first voxel."""
+    """An axis-aligned box of voxels. ``origin_mm`` is the centre of the first voxel."""
 
     shape: tuple[int, ...]
     spacing_mm: Triple
@@ -35,12 +36,14 @@ class Grid:
 
     @classmethod
     def from_corner(cls, shape: Iterable[int], spacing_mm: Iterable[float], low_mm: Iterable[float]) -> "Grid":
+        """Return the grid whose first voxel has its outer corner at ``low_mm``."""
         spacing = triple(spacing_mm)
         origin = (low + step / 2 for low, step in zip(low_mm, spacing, strict=True))
         return cls(tuple(int(count) for count in shape), spacing, triple(origin))
 
     @property
     def size_mm(self) -> np.ndarray:
+        """The (z, y, x) extent of the whole box."""
         return np.multiply(self.shape, self.spacing_mm)
 
     @property
@@ -58,16 +61,19 @@ class Grid:
         return math.prod(self.spacing_mm) / 1000
 
     def centres_mm(self, axis: int) -> np.ndarray:
+        """Return the (n,) coordinates of the centres of the n voxels along an axis."""
         return self.origin_mm[axis] + self.spacing_mm[axis] * np.arange(self.shape[axis])
 
     def edges_mm(self, axis: int) -> np.ndarray:
+        """Return the (n + 1,) coordinates of the boundaries of the n voxels along an axis."""
         return self.low_mm[axis] + self.spacing_mm[axis] * np.arange(self.shape[axis] + 1)
 
     def moved(self, shift_mm: Iterable[float]) -> "Grid":
+        """Return the grid translated by a (z, y, x) shift."""
         return Grid(self.shape, self.spacing_mm, triple(np.add(self.origin_mm, triple(shift_mm))))
 
     def divided(self, shape: Iterable[int]) -> "Grid":
-        """The same box, cut into another number of voxels."""
+        """Return a grid that covers the same box with a different number of voxels."""
         counts = tuple(shape)
         return Grid.from_corner(counts, self.size_mm / counts, self.low_mm)
 
@@ -81,41 +87,46 @@ class Volume:
 
 
 def overlaps(target_edges: np.ndarray, source_edges: np.ndarray) -> np.ndarray:
-    """The matrix that resamples by length: the share of each target cell (row) in each source cell (column)."""
+    """Return the (targets, sources) resampling matrix: the fraction of each target cell within each source cell."""
     low = np.maximum(target_edges[:-1, None], source_edges[None, :-1])
     high = np.minimum(target_edges[1:, None], source_edges[None, 1:])
     return (np.maximum(high - low, 0) / np.diff(target_edges)[:, None]).astype(np.float32)
 
 
 def resampled(volume: Volume, grid: Grid, weights: np.ndarray | None = None) -> np.ndarray:
-    """The mean over each voxel of another grid, as float32. What lies outside the volume counts as 0.
+    """Return the volume's mean over each voxel of ``grid``, as (z, y, x) float32. Outside the volume counts as 0.
 
-    With ``weights`` on the volume's grid the mean is weighted, and what lies outside does not count.
+    With ``weights`` on the volume's grid, the mean is weighted and anything outside the volume is ignored.
     """
     if weights is not None:
-        total, seen = (resampled(Volume(each, volume.grid), grid) for each in (volume.data * weights, weights))
-        return np.divide(total, seen, out=np.zeros_like(total), where=seen > 0)
+        total, total_weight = (
+            resampled(Volume(array, volume.grid), grid) for array in (volume.data * weights, weights)
+        )
+        return np.divide(total, total_weight, out=np.zeros_like(total), where=total_weight > 0)
     data = volume.data
     for axis in np.argsort(np.divide(grid.shape, data.shape)):
         source, target = volume.grid.edges_mm(axis), grid.edges_mm(axis)
         if (first := lattice_offset(source, target)) is None:
             data = along(overlaps(target, source), data, axis)
         elif first or len(source) != len(target):
-            places = np.arange(grid.shape[axis]) + first
-            held = ((places >= 0) & (places < data.shape[axis])).reshape(-1, *[1] * (2 - axis))
-            data = data.take(places, axis, mode="clip") * held
+            indices = np.arange(grid.shape[axis]) + first
+            inside = ((indices >= 0) & (indices < data.shape[axis])).reshape(-1, *[1] * (2 - axis))
+            data = data.take(indices, axis, mode="clip") * inside
     return data.astype(np.float32, copy=False)
 
 
 def lattice_offset(source_edges: np.ndarray, target_edges: np.ndarray) -> int | None:
-    """The source's cell at which the target's begin, if they are the same cells but for the rounding in a header."""
-    places = (target_edges - source_edges[0]) / (source_edges[1] - source_edges[0])
-    first = round(places[0])
-    return first if np.abs(places - first - np.arange(len(places))).max() < 0.05 else None
+    """Return the index of the source cell at which the target's cells begin, or None if the cells do not coincide.
+
+    Differences as small as the rounding in a header are tolerated.
+    """
+    positions = (target_edges - source_edges[0]) / (source_edges[1] - source_edges[0])
+    first = round(positions[0])
+    return first if np.abs(positions - first - np.arange(len(positions))).max() < 0.05 else None
 
 
 def along(matrix: np.ndarray, data: np.ndarray, axis: int) -> np.ndarray:
-    """Apply a matrix to one axis of a volume."""
+    """Apply an (m, n) matrix to an axis of length n of a 3D array, and return the array with length m on that axis."""
     data = data.astype(np.float32, copy=False)
     if axis == 0:
         return np.tensordot(matrix, data, axes=1)
