@@ -23,8 +23,8 @@ _START = """
 import time
 from deepvct.app.main import make_application
 application = make_application()
-from deepvct.app.window import Window
-window = Window()
+from deepvct.app.menus import make_window
+window = make_window()
 window.show()
 window.repaint()
 print(time.time())
@@ -89,10 +89,10 @@ def measure(run: Path) -> dict[str, Any]:
     from PySide6.QtTest import QTest
 
     from deepvct.app.forms.fields import Field
-    from deepvct.app.window import Window
+    from deepvct.app.menus import make_window
 
     figures: dict[str, Any] = {"start_s": _start_seconds()}
-    window = Window()
+    window = make_window()
     window.setGeometry(0, 0, 1366, 740)
     window.show()
 

@@ -18,8 +18,8 @@ from deepvct.engine.formats.files import read_text, write_text
 from deepvct.engine.formats.ledger import make_way
 from deepvct.engine.imaging.geometry import source_positions
 from deepvct.engine.imaging.spec import Positions
-from deepvct.engine.phantoms.spec import PhantomSpec
 from deepvct.engine.spec import Spec, SpecError, differences
+from deepvct.engine.trial.cohort import with_defaults
 from deepvct.engine.trial.files import make_trial, template_text
 from deepvct.engine.trial.idle import idle_settings
 from deepvct.engine.trial.keys import assign, discard, is_draw, look_up
@@ -111,7 +111,10 @@ class Document(QObject):
         group, _, name = key.rpartition(".")
         if sets := self._drawn_sets(group):
             values = [
-                each.get(name, look_up(PhantomSpec().model_dump(), key.removeprefix("phantom."))) for each in sets
+                each.get(
+                    name, look_up(with_defaults({"kind": self.trial.phantom["kind"]}), key.removeprefix("phantom."))
+                )
+                for each in sets
             ]
             return values[0] if values.count(values[0]) == len(values) else {"one_of": values}
         written = look_up(self.data, key, _ABSENT)

@@ -6,7 +6,7 @@ import pkgutil
 import sys
 
 from deepvct.engine.errors import explain
-from deepvct.engine.trial.pool import exit_with, lower_priority
+from deepvct.engine.runner.executors.local import exit_with, lower_priority
 
 
 def main() -> None:

@@ -51,10 +51,10 @@ def main() -> None:
         parser.exit(2, f"The window cannot load ({error}). Start it with packaging/launch.py, which sets it up.\n")
     from PySide6.QtCore import QTimer
 
-    from deepvct.app.window import Window
+    from deepvct.app.menus import make_window
 
     show_errors_in_the_window()
-    window = Window()
+    window = make_window()
     window.show()
     if path:
         QTimer.singleShot(0, window, lambda: window.open_path(path))

@@ -11,7 +11,7 @@ from PySide6.QtCore import QSettings, QStandardPaths
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.files import read_json, write_json
-from deepvct.engine.trial.folder import process_mark
+from deepvct.engine.results.run import process_mark
 
 _MOST_RECENT = 12
 

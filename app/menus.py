@@ -1,7 +1,6 @@
 """The menu bar."""
 
 import functools
-from typing import TYPE_CHECKING
 
 from PySide6.QtGui import QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QMenu, QMessageBox
@@ -9,14 +8,11 @@ from PySide6.QtWidgets import QApplication, QMenu, QMessageBox
 from deepvct import __version__, resources
 from deepvct.app import dialogs, memory
 from deepvct.app.desktop import install_desktop_entry
-from deepvct.app.files.actions import choose_image, open_tool
 from deepvct.app.files.tools import TOOLS
 from deepvct.app.theme import THEME, THEMES
 from deepvct.app.widgets import Export
+from deepvct.app.window import Window
 from deepvct.engine.trial.files import SCALES
-
-if TYPE_CHECKING:
-    from deepvct.app.window import Window
 
 _KEYS = """In a slice: click to move the cursor; wheel or ↑ ↓ for the next slice; right drag for window and level; \
 Ctrl + wheel to zoom; middle drag to pan; double click to fit.
@@ -26,7 +22,13 @@ On the Review screen: N and P for the next and previous case; O for the overlay;
 Ctrl + 1 to 6 change the screen, and Ctrl + R runs the trial."""
 
 
-def add_menus(window: "Window") -> None:
+def make_window() -> Window:
+    """Return the main window with its menu bar."""
+    _add_menus(window := Window())
+    return window
+
+
+def _add_menus(window: Window) -> None:
     bar, key, history = window.menuBar(), QKeySequence.StandardKey, window.document.history
     file = bar.addMenu("&File")
     new = file.addMenu("&New from a template")
@@ -35,8 +37,8 @@ def add_menus(window: "Window") -> None:
             new.addAction(f"{name}, {scale}", functools.partial(window.open_template, name, scale, False))
     file.addAction("&Open a trial…", key.Open, window.choose_trial)
     file.addAction("Open a &run…", QKeySequence("Ctrl+Shift+O"), window.choose_run)
-    file.addAction("Open an i&mage…", lambda: choose_image(window, False))
-    file.addAction("Open a &folder of planes…", lambda: choose_image(window, True))
+    file.addAction("Open an i&mage…", lambda: window.files.choose_image(False))
+    file.addAction("Open a &folder of planes…", lambda: window.files.choose_image(True))
     file.addAction("&Import a phantom file…", lambda: window.go("Phantom").choose_file())
     file.addSeparator()
     file.addAction("&Save", key.Save, lambda: window.save())
@@ -71,7 +73,7 @@ def add_menus(window: "Window") -> None:
 
     tools = bar.addMenu("&Tools")
     for name, tool in TOOLS.items():
-        tools.addAction(f"{tool.title}…", functools.partial(open_tool, window, name))
+        tools.addAction(f"{tool.title}…", functools.partial(window.files.open_tool, name))
 
     about = bar.addMenu("&Help")
     about.addAction(
@@ -84,7 +86,7 @@ def add_menus(window: "Window") -> None:
     about.addAction("&About", lambda: QMessageBox.about(window, "About DeepVCT", text))
 
 
-def _list_exports(window: "Window", menu: QMenu) -> None:
+def _list_exports(window: Window, menu: QMenu) -> None:
     menu.clear()
     for name, export in window.current.exports().items():
         menu.addAction(f"{name}…", functools.partial(_export, window, name, export))
@@ -92,13 +94,13 @@ def _list_exports(window: "Window", menu: QMenu) -> None:
         menu.addAction("This screen has no figures").setEnabled(False)
 
 
-def _export(window: "Window", name: str, export: Export) -> None:
+def _export(window: Window, name: str, export: Export) -> None:
     if path := dialogs.file_to_save(window, "Export", name):
         export(path)
         window.statusBar().showMessage(f"Wrote {path}")
 
 
-def _copy_python(window: "Window") -> None:
+def _copy_python(window: Window) -> None:
     QApplication.clipboard().setText(window.document.as_python())
     window.statusBar().showMessage("Copied a script that runs this trial.")
 

@@ -14,12 +14,10 @@ from deepvct.engine.formats.images import read_image, read_volume
 from deepvct.engine.imaging.geometry import in_beam
 from deepvct.engine.imaging.spec import Orbit
 from deepvct.engine.kernels.device import CPU
-from deepvct.engine.phantoms.compartments import make_phantom
+from deepvct.engine.phantoms.generation import make_phantom
 from deepvct.engine.phantoms.imported import count_labels, import_phantom
 from deepvct.engine.phantoms.phantom import Phantom
-from deepvct.engine.phantoms.shaped import outline_of
 from deepvct.engine.phantoms.texture import mixtures
-from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.trial.cohort import Case, draw_phantom, draws_in
 from deepvct.engine.trial.spec import Trial
 from deepvct.engine.volume import Grid, Volume
@@ -78,7 +76,7 @@ def thumbnail(trial: Trial, case: int) -> dict[str, Any]:
 
 def outline_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
     """The smoothed shares of each coarse voxel that are breast and that leave the beam, and a remark about those."""
-    from deepvct.engine.trial.plan import cut_off
+    from deepvct.engine.runner.estimate import cut_off
 
     phantom = _phantom(trial, subject, 2.0)
     inside = phantom.labels > 0
@@ -91,11 +89,11 @@ def outline_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
 
 def scan_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
     """The ordinary chain, on coarser voxels and pixels and with fewer photons for the scatter."""
+    from deepvct.engine.analysis.display import flatten, window
     from deepvct.engine.imaging.exposure import scan_beam
     from deepvct.engine.imaging.scan import scan
     from deepvct.engine.reconstruction.methods import reconstruct, reconstruct_regions
-    from deepvct.engine.trial.case import binned_projections
-    from deepvct.engine.trial.review import flatten, window
+    from deepvct.engine.tasks.acquisition import binned_projections
 
     phantom, detector = _phantom(trial, subject, _SCAN_MM * 1.5), trial.system.detector
     binning = max(round(_SCAN_MM / detector.pitch_mm), detector.binning)
@@ -116,7 +114,8 @@ def scan_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
     }
     coarse = {"pixel_mm": 0.8, "pixels": None, "slab_mm": None, "plane_spacing_mm": 2.0}
     if system.is_ct:
-        spec = trial.reconstruction.model_copy(update=coarse | {"method": "fbp", "pixel_mm": 1.0})
+        quick = {"method": "fbp"} if trial.reconstruction.solves_whole_breast else {}
+        spec = trial.reconstruction.model_copy(update=coarse | quick | {"pixel_mm": 1.0})
         (planes,) = reconstruct_regions(
             made.projections, phantom.grid, system, made.exposure.kvp, spec, [spec.grid(phantom.grid)]
         )
@@ -140,12 +139,13 @@ def _phantom(trial: Trial, subject: Subject, voxel_mm: float) -> Phantom:
         grid = phantom.grid.divided(np.minimum(phantom.grid.shape, most).astype(int))
         return replace(phantom, labels=_resampled(phantom, grid), grid=grid)
     case = Case("train", subject)
-    if trial.task.IS_STUDY and (own := study_of(trial.task).make_phantom):
-        phantom = own(trial.task, case.rng(trial.seed, "phantom"))
-        grid = phantom.grid.divided(np.minimum(phantom.grid.shape, phantom.grid.size_mm // voxel_mm).astype(int))
-        return replace(phantom, labels=_resampled(phantom, grid), grid=grid)
+    if test_object := trial.task.own_phantom(case.rng(trial.seed, "phantom")):
+        grid = test_object.grid.divided(
+            np.minimum(test_object.grid.shape, test_object.grid.size_mm // voxel_mm).astype(int)
+        )
+        return replace(test_object, labels=_resampled(test_object, grid), grid=grid)
     spec = draw_phantom(trial.phantom, trial.seed, case)
-    voxel_mm = max(voxel_mm, spec.voxel_mm, round(np.cbrt(outline_of(spec).size_mm.prod() / _MOST_VOXELS), 2))
+    voxel_mm = max(voxel_mm, spec.voxel_mm, round(np.cbrt(spec.extent(1)[0].size_mm.prod() / _MOST_VOXELS), 2))
     return make_phantom(spec.model_copy(update={"voxel_mm": voxel_mm}), case.rng(trial.seed, "phantom"))
 
 

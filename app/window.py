@@ -13,16 +13,15 @@ from PySide6.QtWidgets import QMainWindow, QProgressBar, QSplitter, QStackedWidg
 
 from deepvct.app import dialogs, memory
 from deepvct.app.document import Document
-from deepvct.app.files.actions import open_acr, open_image
+from deepvct.app.files.actions import FileActions
 from deepvct.app.helper import Helper
 from deepvct.app.jobs.queue import Job, Queue
-from deepvct.app.menus import add_menus
 from deepvct.app.subject import PhantomFile
 from deepvct.app.theme import THEME
 from deepvct.app.widgets import label
 from deepvct.engine.errors import InputError
+from deepvct.engine.results.run import Run
 from deepvct.engine.trial.files import template_text, trial_text
-from deepvct.engine.trial.folder import Run
 
 SCREENS = ("Start", "Phantom", "Acquisition", "Trial", "Jobs", "Review")
 _BUILD_PAUSE_MS = 30
@@ -54,7 +53,13 @@ class Window(QMainWindow):
         self._progress.setFixedSize(120, 10)
         for widget in (self._activity, self._progress):
             self.statusBar().addPermanentWidget(widget)
-        add_menus(self)
+        self.files = FileActions(
+            self,
+            self.helpers["reader"],
+            lambda path: self.go("Phantom").import_file(path),
+            lambda: (results := self.page("Review").results) and results.run.folder,
+            self.add_job,
+        )
         self.document.changed.connect(self._show_title)
         self.queue.changed.connect(self._show_activity)
         self.queue.progressed.connect(self._show_activity)
@@ -97,9 +102,9 @@ class Window(QMainWindow):
         if (path / "run.json").exists() or path.name == "run.json":
             self._open_run(Run(path if path.is_dir() else path.parent))
         elif (path / "acr.json").exists():
-            open_acr(self, path)
+            self.files.open_acr(path)
         elif path.suffix.lower() not in (".yaml", ".yml"):
-            open_image(self, path)
+            self.files.open_image(path)
         elif self._may_discard():
             self.document.open(path)
             self.go("Trial")
@@ -215,16 +220,16 @@ class Window(QMainWindow):
             memory.remember(folder := Path(arguments.get("folder", job.folder)))
             self.go("Review").open(folder)
         elif job.request.get("function") == "acr":
-            open_acr(self, Path(arguments["out"]))
+            self.files.open_acr(Path(arguments["out"]))
         elif "out" in arguments and Path(arguments["out"]).is_file():
-            open_image(self, Path(arguments["out"]), may_import=False)
+            self.files.open_image(Path(arguments["out"]), may_import=False)
         else:
             page = job.folder / "validation.html"
             QDesktopServices.openUrl(QUrl.fromLocalFile(page if page.exists() else arguments.get("out", job.folder)))
 
     def _image_file(self) -> None:
         if isinstance(file := self.document.subject, PhantomFile):
-            labels = [(number, each.model_dump()) for number, each in file.labels]
+            labels = [(number, tissue.model_dump()) for number, tissue in file.labels]
             trial = self.document.valid_trial().model_dump(mode="json")
             self.add_job(
                 "simulate",
@@ -236,9 +241,9 @@ class Window(QMainWindow):
                 breast=file.breast,
             )
 
-    def _restore(self, held: Mapping[str, str], kept: Path) -> None:
+    def _restore(self, draft: Mapping[str, str], kept: Path) -> None:
         if self._may_discard():
-            self.document.load(held["text"], Path(held["path"]) if held["path"] else None, is_saved=False)
+            self.document.load(draft["text"], Path(draft["path"]) if draft["path"] else None, is_saved=False)
             kept.unlink(missing_ok=True)
             self.go("Trial")
 

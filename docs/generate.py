@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from deepvct import engine, resources
-from deepvct.engine.learning.spec import MODEL_KINDS
+from deepvct.engine import registry
+from deepvct.engine.registry import kind_of
 from deepvct.engine.spec import Spec
-from deepvct.engine.tasks.spec import TASK_KINDS
 from deepvct.engine.trial.cohort import Cohort
-from deepvct.engine.trial.settings import kind_of, settings_of
+from deepvct.engine.trial.settings import settings_of
 
 DOCS = Path(__file__).parent
 _SECTIONS = {"cohort": Cohort, "phantom": engine.PhantomSpec, "system": engine.System, "exposure": engine.Exposure}
@@ -37,10 +37,9 @@ page from the program.
 
 def settings_page() -> str:
     lines = [_INTRODUCTION]
-    tasks, models = (
-        [(key, each) for each in kinds.values()] for key, kinds in (("task", TASK_KINDS), ("models.NAME", MODEL_KINDS))
-    )
-    for key, kind in (*_SECTIONS.items(), *tasks, *models):
+    groups = {"task": "tasks", "models.NAME": "models"}
+    plugins = [(key, registry.load(group, kind)) for key, group in groups.items() for kind in registry.kinds(group)]
+    for key, kind in (*_SECTIONS.items(), *plugins):
         lines += _tables(key, kind, "##")
     return "\n".join(lines)
 
@@ -87,16 +86,16 @@ def take_study_pictures(scratch: Path) -> None:
     from matplotlib import style
 
     from deepvct.app.benchmark import wait_until
-    from deepvct.engine.report.study import views_figure
+    from deepvct.engine.report.views import views_figure
 
     window = _new_window(scratch / "state")
     for template, places in _STUDY_VIEWS.items():
         window.open_path(scratch / template)
         review, run = window.page("Review"), engine.open_run(scratch / template)
         wait_until(lambda review=review, name=template: review.results and review.results.run.folder.name == name)
-        review.study.cases.step(review.study.cases.table.model().rowCount() // 2)
+        review.page.cases.step(review.page.cases.table.model().rowCount() // 2)
         _shoot(window, template)
-        views = run.views(review.study.cases.current, run.cases["model"].iloc[0])
+        views = run.views(review.page.cases.entry[0], run.cases["model"].iloc[0])
         with style.context("dark_background"):
             figure = views_figure([replace(views[k], planes=views[k].planes[-1:], notes=()) for k in places])
             figure.set_size_inches(5.2, 2.72)
@@ -133,11 +132,11 @@ def take_pictures(scratch: Path) -> None:
         job.log[0] = job.log[0].replace(str(scratch), "runs")
         shoot("jobs")
     wait_until(lambda: not window.queue.is_busy)
-    review = window.go("Review").labelling
+    review = window.go("Review").page
     wait_until(lambda: review.panels.shown)
     review.cases.step(review.cases.table.model().rowCount() // 2)
     shoot("review")
-    _template_picture(review.panels.shown[0].review, review.threshold)
+    _template_picture(review.panels.shown[0].error_map, review.threshold)
     review.charts.setCurrentIndex(1)
     for box, text in ((review.other, "threshold"), (review.panels.mode, "From the nipple")):
         box.setCurrentText(text)
@@ -157,10 +156,9 @@ def _study_picture(run: Any, template: str) -> None:
     from matplotlib import style
 
     from deepvct.engine.report.figures import arms_figure
-    from deepvct.engine.tasks.density import TASK
 
     with style.context("dark_background"):
-        figure = arms_figure(run, [TASK.metric("dice")], list(run.summary["arm"].unique()))
+        figure = arms_figure(run, [run.metric("dice")], list(run.summary["arm"].unique()))
         figure.set_size_inches(7.2, 3.77)
         figure.savefig(resources.catalogue("templates")[template].with_suffix(".png"), dpi=117)
 
@@ -170,11 +168,10 @@ def _template_picture(review: Any, threshold: float) -> None:
     import numpy as np
     from matplotlib import colors, image
 
-    from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES
-    from deepvct.engine.trial.review import window
+    from deepvct.engine.tasks.findings import OUTCOME_COLOURS, OUTCOMES
 
-    middle = len(review.image) // 2
-    grey = colors.Normalize(*window(review.flattened, review.inside), clip=True)(review.flattened[middle].T)
+    middle = len(review.truth) // 2
+    grey = colors.Normalize(*review.flattened[1], clip=True)(review.flattened[0].data[middle].T)
     found = review.outcomes(threshold)[middle].T
     shades = colors.to_rgba_array([OUTCOME_COLOURS.get(name, "none") for name in OUTCOMES])[found]
     mixed = grey[..., None] * (1 - 0.8 * shades[..., 3:]) + 0.8 * shades[..., :3] * shades[..., 3:]

@@ -87,6 +87,9 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers all see the folder.")
     ] = None,
+    store: Annotated[
+        Path | None, typer.Option(help="A folder of samples and models that several runs share. By default its own.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run a trial, or resume it."""
@@ -95,7 +98,7 @@ def run(
 
     try:
         with console.progress_bars() as listener:
-            api.run(trial, out, workers, device, listener, allow_code=allow_code, scheduler=scheduler)
+            api.run(trial, out, workers, device, listener, allow_code=allow_code, scheduler=scheduler, store=store)
     except api.FailedCases:
         console.show_run(api.open_run(out), as_json)
         raise
@@ -111,7 +114,7 @@ def results(
     as_json: Json = False,
 ) -> None:
     """Compare a run's models and arms in pairs, or split a metric by a parameter of the cohort."""
-    from deepvct.engine.trial.folder import EDITED, Run
+    from deepvct.engine.results.run import EDITED, Run
 
     run = Run(folder)
     if run.has_results and run.is_edited:
@@ -174,7 +177,7 @@ def validate(
     if page is not None:
         require_new(page)
     from deepvct.engine.kernels.device import choose_device
-    from deepvct.engine.trial.runner import compile_once
+    from deepvct.engine.runner.stages import compile_once
     from deepvct.engine.validation import suite
     from deepvct.engine.validation.page import write_page
 

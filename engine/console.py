@@ -13,8 +13,8 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.progress import Listener, Update, duration, gigabytes
 
 if TYPE_CHECKING:
-    from deepvct.engine.trial.folder import Run
-    from deepvct.engine.trial.plan import Plan
+    from deepvct.engine.results.run import Run
+    from deepvct.engine.runner.estimate import Plan
     from deepvct.engine.validation.checks import Check
 
 _SECONDS_A_LINE = 15
@@ -108,7 +108,7 @@ def show_run(run: "Run", as_json: bool) -> None:
     else:
         show_table(*headline_table(run))
         print(f"Of the test cases, with 95% intervals. It ran on {run.record['device']}. Report: {report}")
-    for warning in run.findings["warnings"] if run.trial.task.IS_STUDY else ():
+    for warning in run.findings["warnings"]:
         print(warning, file=sys.stderr)
 
 

@@ -19,6 +19,12 @@ class InputError(DeepVctError):
     exit_code = 2
 
 
+class DamagedItem(InputError):
+    """A stored sample, model or prediction that no longer reads as it was written."""
+
+    REMEDY = "Run the trial again, which makes it anew."
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """Return a sentence that offers the known name nearest to a misspelt one, or else lists them all."""
     choices = list(known)

@@ -83,7 +83,7 @@ def predict(
 def score(
     truth: Annotated[Path, typer.Argument(help="A mask, a folder of masks, or a run.")],
     prediction: Annotated[
-        Path, typer.Argument(help="A mask or probabilities, or a folder of them. For a run, also a table or ONNX file.")
+        Path, typer.Argument(help="A mask or probabilities, or a folder of them. For a run, also a table or a model.")
     ],
     versus: Annotated[Path | None, typer.Option(help="Another folder of predictions, to compare with.")] = None,
     outline: Annotated[Path | None, typer.Option(help="Score only inside this mask, or these.")] = None,
@@ -94,15 +94,16 @@ def score(
     by: Annotated[str | None, typer.Option(help="A column of that table to split Dice by.")] = None,
     patient: Patient = None,
     name: Annotated[str | None, typer.Option(help="For a run: the new model's name.")] = None,
+    target: Annotated[str | None, typer.Option(help="For a detection run: mass or calcifications.")] = None,
     allow_code: AllowCode = False,
     as_json: Json = False,
 ) -> None:
     """Score masks against their truth; or add predictions, densities or a model to a run."""
-    from deepvct.engine.trial.folder import is_run
+    from deepvct.engine.results.run import is_run
 
     options = (versus, outline, label or None, threshold, fn_weight, table, by, patient)
-    if not is_run(truth) and (name or allow_code):
-        raise InputError(f"--name and --allow-code apply only to a run, and {truth} is none. Leave them out.")
+    if not is_run(truth) and (name or target or allow_code):
+        raise InputError(f"--name, --target and --allow-code apply only to a run, and {truth} is none. Leave them out.")
     if not is_run(truth):
         found = engine.score(truth, prediction, *options)
         console.show(found, True) if as_json else console.show_scores(found)
@@ -113,7 +114,7 @@ def score(
     else:
         with console.progress_bars() as listener:
             run = engine.add_model(
-                truth, prediction, name, listener=listener, allow_code=allow_code, label=label or None
+                truth, prediction, name, listener=listener, allow_code=allow_code, label=label or None, target=target
             )
         console.show_run(run, as_json)
 
@@ -137,12 +138,16 @@ def export(
     case: Annotated[list[str] | None, typer.Option(help="A case or a split, such as test. By default all.")] = None,
     arm: Annotated[str | None, typer.Option(help="One arm. By default each, in a folder of its own.")] = None,
     resolution: Annotated[str, typer.Option(help="training, or full for the detector's pixels.")] = "training",
+    blind: Annotated[
+        bool,
+        typer.Option("--blind", help="No truth, and names that say nothing. By default validation and test cases."),
+    ] = False,
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write cases and their truth for other programs."""
+    """Write cases for other programs, with their truth or blind."""
     with console.progress_bars() as listener:
-        written = engine.export(run, format, out, case or (), arm, resolution, device, listener)
+        written = engine.export(run, format, out, case or (), arm, resolution, device, listener, blind)
     console.show(written, as_json)
 
 

@@ -20,20 +20,35 @@ from deepvct.engine.phantoms.imported import Imported, import_phantom
 from deepvct.engine.phantoms.label_tables import Label, load_labels
 from deepvct.engine.phantoms.patients import Breast
 from deepvct.engine.progress import Listener, Progress, ignore
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.methods import check_path, reconstruct_regions, resolves_depth
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.reconstruction.spec import Reconstructor
+from deepvct.engine.runner.estimate import cut_off, require_room, scan_bytes
+from deepvct.engine.runner.stages import compile_once
 from deepvct.engine.trial.idle import check_scan_settings
-from deepvct.engine.trial.plan import cut_off, require_room, scan_bytes
-from deepvct.engine.trial.runner import compile_once
 from deepvct.engine.trial.spec import Arm
 
 
 def load_phantom(
     path: str | Path, labels: str | Path | Mapping[int, Label], spacing_mm: Spacing = None, breast: Breast | None = None
 ) -> Imported:
-    """Read a label volume. ``labels`` is ``"victre"``, a label table's file, or the table.
+    """Read a label volume as a phantom, and seat it on the breast support.
 
-    ``breast`` is ``"left"`` or ``"right"`` for a patient's scan of both, or ``"whole"`` to take all of it as it lies.
+    Parameters
+    ----------
+    path
+        Any file or folder that `read_image` accepts.
+    labels
+        What each label is made of: ``"victre"``, a label table's file, or the table.
+    spacing_mm
+        As for `read_image`.
+    breast
+        ``"left"`` or ``"right"`` for a patient's scan of both, or ``"whole"`` to take all of it as it lies.
+
+    Returns
+    -------
+    Imported
+        The ``phantom``, where it lies in the file's ``world``, and ``remarks`` on how it was turned or cut.
     """
     table = labels if isinstance(labels, Mapping) else load_labels(labels)
     return import_phantom(*read_volume(Path(path), spacing_mm), table, str(path), breast)
@@ -46,17 +61,34 @@ def simulate(
     out: str | Path,
     exposure: Exposure = Exposure(),
     physics: Physics = Physics(),
-    reconstruction: Reconstruction = Reconstruction(),
+    reconstruction: Reconstructor = Reconstruction(),
     seed: int = 0,
     device: str = "auto",
     listener: Listener = ignore,
     spacing_mm: Spacing = None,
     breast: Breast | None = None,
 ) -> dict[str, Any]:
-    """Write a phantom file's projections, reconstruction and exposure into an empty folder.
+    """Image a phantom file, and write its projections, reconstruction and exposure.
 
-    Unless ``reconstruction`` names its pixels, they are the detector's. Returns the exposure, with the device and
-    any ``remarks`` for the user.
+    Parameters
+    ----------
+    phantom, labels, spacing_mm, breast
+        As for `load_phantom`.
+    system
+        A preset's name, a system file, or a `System`.
+    out
+        A new or empty folder.
+    exposure, physics, reconstruction
+        The settings, as in a trial. Unless ``reconstruction`` names its pixels, they are the detector's.
+    seed
+        Of the noise.
+    device, listener
+        As for `run`.
+
+    Returns
+    -------
+    dict
+        What exposure.json holds: ``kvp``, ``mas``, ``mgd_mgy``, ``thickness_mm``, the ``device``, ``remarks`` and more.
     """
     out, chosen = Path(out), choose_device(device)
     system = system if isinstance(system, System) else load_system(system)

@@ -2,7 +2,7 @@
 
 import datetime
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -35,6 +35,11 @@ class Spec(BaseModel):
     def unused(self) -> Iterator["Unused"]:
         """Those of its settings that its other settings leave without effect."""
         return iter(())
+
+    def named_files(self) -> list[str]:
+        """Return the files that it names: each setting called ``path``, in it and in its groups."""
+        paths = [path] if isinstance(path := getattr(self, "path", None), str) else []
+        return paths + [path for _, value in self if isinstance(value, Spec) for path in value.named_files()]
 
     @model_validator(mode="before")
     @classmethod
@@ -73,9 +78,56 @@ def unused_within(spec: Spec, under: str = "") -> Iterator[Unused]:
             yield from unused_within(value, f"{under}.{name}")
 
 
-def setting(default: Any, about: str, unit: str = "", **limits: Any) -> Any:
-    """A field with its help text and unit. The default ``...`` makes it required."""
-    return Field(default, description=about, json_schema_extra={"unit": unit}, **limits)
+def setting(default: Any, about: str, unit: str = "", neutral: Any = ..., **limits: Any) -> Any:
+    """Declare a setting, from which its form field, its line of the manual and its validation follow.
+
+    Parameters
+    ----------
+    default
+        Its value where a trial leaves it out. ``...`` makes it required.
+    about, unit
+        Its help text, and its unit, such as ``"mm"``.
+    neutral
+        For a setting that is added later: the value, as JSON has it, at which the code does what it did before. With
+        that value it stays out of the store's keys, so earlier results remain valid.
+    **limits
+        Those of `pydantic.Field`, such as ``ge=0``.
+
+    Returns
+    -------
+    pydantic.fields.FieldInfo
+        The field, to assign in a subclass of `Spec`.
+
+    Examples
+    --------
+    >>> class Blur(Spec):
+    ...     width_mm: float = setting(0.0, "Width of the blur", "mm", neutral=0, ge=0)
+    >>> stored_form(Blur()), stored_form(Blur(width_mm=2))
+    ({}, {'width_mm': 2.0})
+    """
+    extra: dict[str, Any] = {"unit": unit} if neutral is ... else {"unit": unit, "neutral": neutral}
+    return Field(default, description=about, json_schema_extra=extra, **limits)
+
+
+def stored_form(spec: Spec, exclude: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the plain data by which the store knows a specification.
+
+    Settings at their neutral values are left out, and so are paths, since a file counts by its content. Leaving out
+    all defaults would be wrong: a changed default would then reuse results that were made with the old one.
+    """
+    return _pruned(spec, spec.model_dump(mode="json", exclude=set(exclude)))
+
+
+def _pruned(spec: Spec, data: dict[str, Any]) -> dict[str, Any]:
+    for name, value in spec:
+        extra: Any = type(spec).model_fields[name].json_schema_extra or {}
+        if name not in data:
+            continue
+        if data[name] == extra.get("neutral", ...) or (name == "path" and isinstance(value, str | None)):
+            del data[name]
+        elif isinstance(value, Spec):
+            _pruned(value, data[name])
+    return data
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QDialog, QTabWidget, QWidget
 
 from deepvct.app.helper import Helper
 from deepvct.app.viewers.plots import TimePlot
-from deepvct.app.viewers.views import ViewGrid
+from deepvct.app.viewers.views import SingleView
 from deepvct.app.widgets import TextTable, button, column, combo, holder, label, row, show_text, splitter
 
 _QUEUE, _ALL = "Those that need a reader", "All images"
@@ -28,7 +28,7 @@ class AcrDesk(QDialog):
         self._drafts: dict[int, list[float]] = {}
         self._drawn: int | None = None
         self.target = 0
-        self.table, self.views, self.trend = TextTable(), ViewGrid(), TimePlot()
+        self.table, self.views, self.trend = TextTable(), SingleView(), TimePlot()
         self.shown, self.figure = combo([_QUEUE, _ALL], self._list), combo(_TRENDS, self._draw_trend)
         self.status, self._reason = label("", "heading"), label("", "quiet", wrap=True)
         sheet = button("Printable sheet", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(folder / "sheet.html")))
@@ -83,7 +83,7 @@ class AcrDesk(QDialog):
         if scores is None:
             self.status.setText("No image needs a reader." if number is None else "There is no phantom to score.")
             self._helper.drop("acr view")
-            self.views.display([])
+            self.views.display(None)
             return
         self.status.setText(
             f"{self.found['targets'][self.target].replace('_', ' ')}: {scores[self.target]:g}"
@@ -93,9 +93,9 @@ class AcrDesk(QDialog):
         arguments = (self._folder, number, scores, self.target)
         self._helper.ask(
             "acr view",
-            "app.files.reading.acr_view",
+            "engine.exchange.acr.scored_view",
             *arguments,
-            on_result=lambda view: self.views.display([view], keep),
+            on_result=lambda view: self.views.display(view, keep),
             urgency=2,
         )
 

@@ -15,7 +15,6 @@ from deepvct.engine.formats.images import facts_of, read_grey, read_image
 from deepvct.engine.formats.masks import MOST_LABELS, MaskFile
 from deepvct.engine.formats.placement import mask_on
 from deepvct.engine.formats.volumes import Image
-from deepvct.engine.tasks.findings import View
 from deepvct.engine.volume import Grid, Volume, triple
 
 _MOST_VOXELS, _MOST_A_SIDE = 10**8, 4096
@@ -82,13 +81,6 @@ def lay_mask(path: Path, mask: Path, label: int | None, step: int) -> tuple[np.n
     inside = mask_on(_image(path, path.stat().st_mtime_ns), replace(chosen, data=chosen.data >= 0.5))
     shown = np.ascontiguousarray(inside[:, ::step, ::step][:, ::-1]).view(np.uint8)
     return shown, f"It marks {np.count_nonzero(inside):,} voxels."
-
-
-def acr_view(folder: Path, number: int, scores: list[float], marked: int) -> View:
-    from deepvct.engine.formats.bundles import read_bundle
-    from deepvct.engine.tasks.acr_images import boxes_view
-
-    return boxes_view(read_bundle(folder / "pictures.npz")[str(number)], scores, "", marked)
 
 
 def _as_text(metadata: dict[str, Any]) -> str:

@@ -35,6 +35,7 @@ _SPACING = Question("spacing_mm", "Spacing, mm", "numbers", "as the file states;
 _LABEL = Question("label", "Label in the mask", "names", "the only one; else numbers, or segments' names")
 _PATIENT = Question("patient", "Column of patients", "text", "patient, subject_id or the like; else its name, or none")
 _NO_OR_YES = ("refuse", "go on, and mark the output")
+_WITH_OR_BLIND = ("with it", "blind: none, and names that say nothing")
 TOOLS = {
     "predict": Tool(
         "Apply a model to an image",
@@ -110,18 +111,19 @@ TOOLS = {
     ),
     "add_model": Tool(
         "Add your own model to a run",
-        "A folder of predictions, a table of densities, an ONNX file, a Python file or a trained model's folder. "
+        "A folder of masks, a table of scores or densities, an ONNX file, a Python file or a trained model's folder. "
         "The run's earlier results move to its history.",
         (
             Question("folder", "Run", "path"),
             Question("path", "Model", "path"),
             Question("name", "Name", "text", "its own"),
+            Question("target", "In a detection run, its target", "text", "the first; else mass or calcifications"),
             _LABEL,
         ),
     ),
     "export": Tool(
         "Export cases",
-        "A run's images with their truth, or a simulated scan's folder, for other programs.",
+        "A run's images, with their truth or blind, or a simulated scan's folder, for other programs.",
         (
             Question("run", "Run", "path"),
             Question("format", "Format", ("nifti", "dicom", "tiff", "nnunet")),
@@ -129,6 +131,7 @@ TOOLS = {
             Question("cases", "Cases or splits", "names", "all; else such as test, train-0003"),
             Question("arm", "Arm", "text", "each"),
             Question("resolution", "Resolution", ("training", "full")),
+            Question("blind", "Truth", _WITH_OR_BLIND),
         ),
     ),
 }
@@ -192,8 +195,8 @@ def _answer(question: Question, editor: QLineEdit | QComboBox) -> Any:
         if not all(type(each) in (int, float) for each in values) or (question.kind == "number" and len(values) != 1):
             raise InputError(f"'{question.title}' is '{text}', which is no number. Write it like 0.5.")
         return values[0] if question.kind == "number" else values
-    if question.kind == _NO_OR_YES:
-        return text == _NO_OR_YES[1]
+    if question.kind in (_NO_OR_YES, _WITH_OR_BLIND):
+        return text == question.kind[1]
     if question.kind == "names":
         return [name.strip() for name in text.split(",") if name.strip()]
     return str(Path(text).expanduser()) if question.kind in ("path", "new file", "new folder") else text

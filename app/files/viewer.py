@@ -14,7 +14,7 @@ from deepvct.app.helper import Helper
 from deepvct.app.viewers.link import Link, Picture, index_at, palette
 from deepvct.app.viewers.slices import Facing, SliceView
 from deepvct.app.widgets import button, column, combo, holder, label, refill, row, scrolling, splitter, tick
-from deepvct.engine.tasks.task import OUTCOME_COLOURS
+from deepvct.engine.tasks.findings import OUTCOME_COLOURS
 from deepvct.engine.volume import Volume
 
 _SIDES = {"L": "left", "R": "right", "A": "anterior", "P": "posterior", "S": "superior", "I": "inferior"}

@@ -1,6 +1,7 @@
 """A form for any part of the trial, built from its specification."""
 
 from collections.abc import Collection
+from typing import Any
 
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QWidget
@@ -8,9 +9,12 @@ from PySide6.QtWidgets import QComboBox, QWidget
 from deepvct.app.document import Document
 from deepvct.app.forms.fields import Field
 from deepvct.app.widgets import clear, column, combo, flat_button, label, refill, row, show_text
+from deepvct.engine import registry
+from deepvct.engine.errors import InputError
+from deepvct.engine.registry import kind_of
 from deepvct.engine.spec import Spec
-from deepvct.engine.trial.keys import is_within
-from deepvct.engine.trial.settings import Setting, kind_of, settings_of
+from deepvct.engine.trial.keys import KIND_KEYS, is_within
+from deepvct.engine.trial.settings import Setting, settings_of
 
 _NONE = "none"
 
@@ -48,6 +52,28 @@ class Form(QWidget):
                 part.refresh()
 
 
+class PluginForm(QWidget):
+    """The form of whichever generator or method the setting ``key`` names."""
+
+    def __init__(self, document: Document, key: str) -> None:
+        super().__init__()
+        self._document, self._key, self._shown, self._contents = document, key, None, column()
+        self.setLayout(self._contents)
+        document.changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        group, kind = KIND_KEYS[self._key], self._document.value(self._key)
+        try:
+            plugin = registry.load(group, kind)
+        except InputError:  # The default kind's form shows that error.
+            plugin = self._shown or registry.load(group, registry.DEFAULT_KINDS[group])
+        if plugin is not self._shown:
+            self._shown = plugin
+            clear(self._contents)
+            self._contents.addWidget(Form(self._document, plugin, self._key.partition(".")[0]))
+
+
 def _is_group(setting: Setting) -> bool:
     return bool(setting.groups)
 
@@ -78,16 +104,19 @@ class Group(Section):
     """Settings that belong together. Where there are several kinds of them, or may be none, that is a choice."""
 
     def __init__(self, document: Document, setting: Setting) -> None:
-        self._kinds: dict[str, type[Spec] | None] = {
-            "fitted" if setting.key.startswith("system") else "given": setting.groups[0]
-        }
-        if len(setting.groups) > 1:
+        self._kinds: dict[str, Any] = {"fitted" if setting.key.startswith("system") else "given": setting.groups[0]}
+        """Each is a class, or the group of plug-ins in which that is to be found."""
+        if issubclass(setting.groups[0], registry.Plugin):
+            self._kinds = dict.fromkeys(registry.kinds(setting.groups[0].GROUP), setting.groups[0].GROUP)
+        elif len(setting.groups) > 1:
             self._kinds = {kind_of(group): group for group in setting.groups}
         if setting.is_optional:
             self._kinds[_NONE] = None
         self.choice: QComboBox | None = combo(self._kinds, self._chosen, letters=6) if len(self._kinds) > 1 else None
         super().__init__(
-            setting.title, is_open=setting.key.startswith("phantom") or len(setting.groups) > 1, beside=self.choice
+            setting.title,
+            is_open=setting.key.startswith("phantom") or len(self._kinds.keys() - {_NONE}) > 1,
+            beside=self.choice,
         )
         self._document, self._key, self._shown = document, setting.key, ""
         self.setObjectName(setting.key)
@@ -102,16 +131,19 @@ class Group(Section):
         if name != self._shown:
             self._shown = name
             clear(self.contents)
-            if group := self._kinds[name]:
+            if group := self._group(name):
                 self.contents.addWidget(Form(self._document, group, self._key, without=("xyz_mm",)))
             if self.choice:
                 refill(self.choice, self._kinds, name)
         if not self.toggle.isChecked() and any(is_within(key, self._key) for key in self._document.problems):
             self.toggle.setChecked(True)
 
+    def _group(self, name: str) -> type[Spec] | None:
+        return registry.load(group, name) if isinstance(group := self._kinds[name], str) else group
+
     def _chosen(self) -> None:
         assert self.choice is not None
         if (name := self.choice.currentText()) != self._shown:
-            group = self._kinds[name]
+            group = self._group(name)
             self._document.set(self._key, self._document.new_group(group) if group else None)
             self.toggle.setChecked(True)

@@ -12,8 +12,8 @@ from PySide6.QtCore import QObject, QProcess, Signal
 
 from deepvct.app import memory
 from deepvct.engine.progress import Update
-from deepvct.engine.trial.claim import check_folder, mark_cancelled
-from deepvct.engine.trial.folder import Run
+from deepvct.engine.results.run import Run
+from deepvct.engine.runner.lock import check_folder, mark_cancelled
 from deepvct.engine.trial.spec import Trial
 
 STOPPED = ("cancelled", "failed", "interrupted")
@@ -84,12 +84,13 @@ class Queue(QObject):
         workers: int | None = None,
         allow_code: bool = False,
         scheduler: str | None = None,
+        store: str | None = None,
     ) -> Job:
         if folder:
             check_folder(folder)
             memory.settings().setValue("results", str(folder.absolute().parent))
         request = {"trial": trial.model_dump(mode="json"), "device": device, "workers": workers, "scheduler": scheduler}
-        return self.add("run", trial.name, folder, **request, allow_code=allow_code)
+        return self.add("run", trial.name, folder, **request, allow_code=allow_code, store=store)
 
     def adopt(self, run: Run) -> Job:
         """List a run that has no results yet, so that it can be resumed."""

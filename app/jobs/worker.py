@@ -13,9 +13,9 @@ from deepvct.engine import console
 from deepvct.engine.errors import DeepVctError, explain
 from deepvct.engine.formats.files import write_json
 from deepvct.engine.progress import Listener
+from deepvct.engine.runner.executors.local import exit_with, lower_priority
 from deepvct.engine.trial.files import parse_changes
 from deepvct.engine.trial.idle import without_idle_settings
-from deepvct.engine.trial.pool import exit_with, lower_priority
 
 
 def _run(request: dict[str, Any], folder: Path, listener: Listener) -> None:
@@ -28,6 +28,7 @@ def _run(request: dict[str, Any], folder: Path, listener: Listener) -> None:
         listener,
         allow_code=request["allow_code"],
         scheduler=request.get("scheduler"),
+        store=request.get("store"),
     )
     print(f"It ran on {run.record['device']}.")
 
@@ -39,7 +40,7 @@ def _simulate(request: dict[str, Any], folder: Path, listener: Listener) -> None
     arm = without_idle_settings(engine.make_trial(request["trial"]))
     labels = {number: Label(**label) for number, label in request["labels"]}
     # The trial's own grid is its models'; a phantom file is reconstructed whole, on the detector's pixels.
-    planes = engine.Reconstruction(**arm.reconstruction.model_dump(exclude={"pixel_mm", "pixels", "slab_mm"}))
+    planes = type(arm.reconstruction)(**arm.reconstruction.model_dump(exclude={"pixel_mm", "pixels", "slab_mm"}))
     settings = (
         arm.exposure,
         arm.physics,

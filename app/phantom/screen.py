@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QGridLayout, QListWidget, QListWidgetItem, QSizePo
 
 from deepvct.app import dialogs
 from deepvct.app.document import Document
-from deepvct.app.forms.form import Form
+from deepvct.app.forms.form import PluginForm
 from deepvct.app.helper import Helper
 from deepvct.app.phantom.colours import tissue_colours
 from deepvct.app.phantom.gallery import Gallery
@@ -36,7 +36,6 @@ from deepvct.app.widgets import (
     show_text,
     splitter,
 )
-from deepvct.engine.phantoms.spec import PhantomSpec
 
 _VOXELS_MM = (1.0, 0.3)
 """Of the first preview, and of the sharp one."""
@@ -87,7 +86,7 @@ class PhantomScreen(Screen):
         )
         self._file = holder(row((self._file_name, 1), *actions, margin=6), "banner")
         self.figure = holder(self._arrange())
-        form = column(label(_HINT, "quiet", wrap=True), Form(document, PhantomSpec, "phantom"), None, margin=10)
+        form = column(label(_HINT, "quiet", wrap=True), PluginForm(document, "phantom.kind"), None, margin=10)
         form.addWidget(button("Import a phantom file…", self.choose_file))
         previews = column(
             self._file,

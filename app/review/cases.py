@@ -1,4 +1,4 @@
-"""The table of test cases, and the note on the chosen one."""
+"""The table of test cases or lesions, and the note on the chosen case."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,11 +9,13 @@ import pandas as pd
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QSignalBlocker, Qt, QTimer, Signal
 from PySide6.QtWidgets import QCheckBox, QHeaderView, QPlainTextEdit, QTableView, QWidget
 
+from deepvct.app.review.reading import Entry
 from deepvct.app.widgets import as_list, column
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.report.tables import number
-from deepvct.engine.tasks.task import Metric
-from deepvct.engine.trial.folder import Run
+from deepvct.engine.results.review import Series
+from deepvct.engine.results.run import Run
+from deepvct.engine.tasks.findings import Metric
 
 _NOTE_MS = 400
 
@@ -46,7 +48,7 @@ class _Model(QAbstractTableModel):
             return number(
                 self.values[place, index.column() - 1], 3 if self.metrics[index.column() - 1].bounds[1] <= 1 else 2
             )
-        note = self.notes.get(self.names[place], {})
+        note = self.notes.get(_case_of(self.names[place]), {})
         return self.names[place] + " ⚑" * bool(note.get("flagged")) + " ✎" * bool(note.get("note"))
 
     def sort(self, column: int, order: Qt.SortOrder = Qt.SortOrder.AscendingOrder) -> None:
@@ -55,14 +57,19 @@ class _Model(QAbstractTableModel):
             return
         self.layoutAboutToBeChanged.emit()
         keys = self.values[:, column - 1] if column > 0 else np.argsort(np.argsort(self.names))
-        held = self.persistentIndexList()
-        places = [self.order[index.row()] for index in held]
+        kept = self.persistentIndexList()
+        places = [self.order[index.row()] for index in kept]
         self.order = np.argsort(keys if order == Qt.SortOrder.AscendingOrder else -keys, kind="stable")
         rows = np.argsort(self.order)
         self.changePersistentIndexList(
-            held, [self.index(int(rows[p]), i.column()) for p, i in zip(places, held, strict=True)]
+            kept, [self.index(int(rows[p]), i.column()) for p, i in zip(places, kept, strict=True)]
         )
         self.layoutChanged.emit()
+
+
+def _case_of(name: str) -> str:
+    """A lesion's row is named as its case, with " #" and its number."""
+    return name.partition(" #")[0]
 
 
 class Cases(QWidget):
@@ -90,35 +97,43 @@ class Cases(QWidget):
         self.flag.toggled.connect(lambda _: self._write_note())
         self.setLayout(column(self.table, self.flag, self.note))
 
-    def open(self, run: Run, metrics: Sequence[Metric]) -> None:
-        """The first metric ranks the cases, worst first."""
+    @property
+    def entry(self) -> Entry:
+        case, _, lesion = self.current.partition(" #")
+        return case, int(lesion) - 1 if lesion else None
+
+    def open(self, run: Run) -> None:
         self.flush()
         self._run, self.current = run, ""
         self._model.beginResetModel()
         self._model.names, self._model.order, self._model.metrics, self._model.notes = (
             [],
             np.zeros(0, int),
-            metrics,
+            (),
             run.notes,
         )
         self._model.endResetModel()
-        worst_first = Qt.SortOrder.AscendingOrder if metrics[0].higher_is_better else Qt.SortOrder.DescendingOrder
-        self.table.sortByColumn(1, worst_first)
-        measure = self.fontMetrics().horizontalAdvance
-        for index, text in enumerate(
-            ("test-0000 ⚑ ✎", *(max(*metric.title.split(" ", 1), "0.000", key=len) for metric in metrics))
-        ):
-            self.table.setColumnWidth(index, measure(text) + (6 if index == 0 else 16))
 
-    def fill(self, names: Sequence[str], values: Mapping[str, np.ndarray]) -> None:
-        """The case that was chosen stays chosen."""
-        header = self.table.horizontalHeader()
+    def fill(self, series: Series, values: Mapping[str, np.ndarray]) -> None:
+        """The row that was chosen stays chosen. New metrics sort the rows by the first of them, worst first."""
+        rows, metrics = series.rows[["case", "lesion"]].itertuples(index=False), series.metrics
+        names, is_new = (
+            [case if lesion is None else f"{case} #{lesion + 1}" for case, lesion in rows],
+            metrics != self._model.metrics,
+        )
         self._model.beginResetModel()
-        self._model.names, self._model.order = list(names), np.arange(len(names))
-        self._model.values = np.column_stack([values[metric.name] for metric in self._model.metrics])
+        self._model.names, self._model.order, self._model.metrics = names, np.arange(len(names)), metrics
+        self._model.values = np.column_stack([values[metric.name] for metric in metrics])
         self._model.endResetModel()
+        if is_new:
+            is_error = metrics[0].higher_is_better is False
+            self.table.sortByColumn(1, Qt.SortOrder.DescendingOrder if is_error else Qt.SortOrder.AscendingOrder)
+            titles = (max(*metric.title.split(" ", 1), "0.000", key=len) for metric in metrics)
+            for index, text in enumerate((f"{max(names, key=len)} ⚑ ✎", *titles)):
+                self.table.setColumnWidth(index, self.fontMetrics().horizontalAdvance(text) + (16 if index else 6))
+        header = self.table.horizontalHeader()
         self._model.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
-        self.choose(self.current if self.current in names else names[self._model.order[0]])
+        self.choose(self.current)
 
     def update_values(self, values: Mapping[str, np.ndarray]) -> None:
         """The order stays, so that rows do not jump while the threshold is dragged."""
@@ -126,7 +141,10 @@ class Cases(QWidget):
         self.table.viewport().update()
 
     def choose(self, name: str) -> None:
-        self.table.selectRow(int(np.argsort(self._model.order)[self._model.names.index(name)]))
+        """Select that row; or else the first of its case; or else the first of all."""
+        listed = [self._model.names[place] for place in self._model.order]
+        of_case = (place for place, other in enumerate(listed) if _case_of(other) == _case_of(name))
+        self.table.selectRow(listed.index(name) if name in listed else next(of_case, 0))
 
     def step(self, rows: int) -> None:
         if count := self._model.rowCount():
@@ -139,16 +157,16 @@ class Cases(QWidget):
     def export(self, path: Path, **constants: object) -> None:
         model, blank = self._model, {"flagged": False, "note": ""}
         table = pd.DataFrame(model.values, columns=[metric.name for metric in model.metrics])
-        notes = pd.DataFrame([model.notes.get(name, blank) for name in model.names])
-        write_table(
-            path, pd.concat([pd.DataFrame({"case": model.names, **constants}), table, notes], axis=1).iloc[model.order]
-        )
+        cases, _, lesions = zip(*(name.partition(" #") for name in model.names), strict=True)
+        named: dict[str, object] = {"case": cases} | ({"lesion": lesions} if any(lesions) else {})
+        notes = pd.DataFrame([model.notes.get(_case_of(name), blank) for name in model.names])
+        write_table(path, pd.concat([pd.DataFrame(named | constants), table, notes], axis=1).iloc[model.order])
 
     def _moved(self, index: QModelIndex) -> None:
         if not index.isValid() or (name := self._model.names[self._model.order[index.row()]]) == self.current:
             return
         self.flush()
-        self.current, note = name, self._model.notes.get(name, {})
+        self.current, note = name, self._model.notes.get(_case_of(name), {})
         with QSignalBlocker(self.note), QSignalBlocker(self.flag):
             self.note.setPlainText(note.get("note", ""))
             self.flag.setChecked(note.get("flagged", False))
@@ -157,6 +175,6 @@ class Cases(QWidget):
     def _write_note(self) -> None:
         self._pause.stop()
         if self._run and self.current:
-            self._run.set_note(self.current, self.note.toPlainText(), self.flag.isChecked())
+            self._run.set_note(self.entry[0], self.note.toPlainText(), self.flag.isChecked())
             self._model.notes = self._run.notes
             self.table.viewport().update()

@@ -12,7 +12,6 @@ from deepvct.app.helper import Helper
 from deepvct.app.review.reading import Results
 from deepvct.app.widgets import TextTable, button, column, combo, label, refill, row, show_text
 from deepvct.engine.report.tables import VERDICTS, Table
-from deepvct.engine.tasks.catalogue import task_of
 
 _PAIRS = "models and arms, in pairs"
 _BY_RANK = "Means with 95% intervals. Below are the Mann-Whitney tests, with Holm's correction in each row."
@@ -23,13 +22,17 @@ class Comparisons(QDialog):
         super().__init__(parent)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle(f"Comparisons: {results.run.trial.name}")
-        self._results, self._helper, task = results, helper, task_of(results.run.trial.task)
+        self._results, self._helper = results, helper
         self._metrics = results.metrics
         self.measure, self.by = (
             combo([], self._ask, letters=14),
             combo([_PAIRS, *results.parameters], self._ask, letters=22),
         )
-        refill(self.measure, [each.title for each in self._metrics], task.metric(task.rank_by).title)
+        refill(
+            self.measure,
+            [metric.title for metric in self._metrics],
+            results.run.trial.task.metric(results.run.findings["rank_by"]).title,
+        )
         self.detect = TextEditor(lambda text, gesture: self._ask())
         self.detect.setPlaceholderText("default")
         self.detect.setFixedWidth(80)

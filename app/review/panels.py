@@ -1,4 +1,4 @@
-"""Linked views of one case, for one model or for two side by side."""
+"""Linked views of one case or lesion, for one model or for two side by side."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,21 +9,24 @@ from PySide6.QtWidgets import QGridLayout, QSizePolicy, QStackedLayout, QWidget
 
 from deepvct.app.forms.fields import TextEditor
 from deepvct.app.forms.notation import to_value
-from deepvct.app.review.reading import Shown
-from deepvct.app.viewers.legends import Legend, scale_bar, viridis
-from deepvct.app.viewers.link import Link, Picture, index_at, palette
+from deepvct.app.review.reading import Entry, Shown
+from deepvct.app.viewers.legends import Legend, scale_bar
+from deepvct.app.viewers.link import Link, Picture, index_at
 from deepvct.app.viewers.slices import FROM_NIPPLE, FROM_SIDE, FROM_TUBE, Facing, SliceView
+from deepvct.app.viewers.views import picture_of
 from deepvct.app.viewers.volumes import VolumeView
-from deepvct.app.widgets import column, combo, holder, label, refill, row, tick
+from deepvct.app.widgets import clear, column, combo, holder, label, refill, row, show_text, tick
 from deepvct.engine.analysis.counts import PROBABILITIES
-from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES, TRUTH_COLOUR, Labelling
-from deepvct.engine.volume import Volume
+from deepvct.engine.tasks.base import Task
+from deepvct.engine.tasks.findings import OUTCOME_COLOURS, OUTCOMES, View
 
-_FACINGS = {facing.name: facing for facing in (FROM_TUBE, FROM_SIDE, FROM_NIPPLE)}
 IN_3D, CINE = "In 3D", "Projections"
-_SCALE_STEPS = np.rint(1 + 254 * PROBABILITIES).astype(np.uint8)
 _CINE_MS = 120
 _PANES = 4
+_CELLS = 12
+"""The side of the layout's grid, which one to four panes divide evenly."""
+_ERRORS = 2
+"""The place of the errors among an error map's views."""
 
 
 class Pane(QWidget):
@@ -31,18 +34,24 @@ class Pane(QWidget):
 
     def __init__(self, link: Link, changed: Callable[[], None]) -> None:
         super().__init__()
-        self.title, self.owner = combo([], changed, letters=4), label("", "quiet")
-        self.owner.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.title, self.owner, self.note = combo([], changed, letters=4), label("", "quiet"), label("", "quiet")
+        for text in (self.owner, self.note):
+            text.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.slices = SliceView(link)
         self.solid: VolumeView | None = None
+        self.view: View | None = None
         self._stack = QStackedLayout()
         self._stack.addWidget(self.slices)
-        layout = column(self.owner, self.title, (self._stack, 1))
+        layout = column(self.owner, self.title, (self._stack, 1), self.note)
         layout.setSpacing(2)
         self.setLayout(layout)
+        link.moved.connect(self._write_note)
 
-    def display(self, picture: Picture | None, facing: Facing | None) -> None:
-        """With no facing, in 3D."""
+    def display(self, view: View | None, facing: Facing | None) -> None:
+        """With no facing, it is shown in 3D."""
+        self.view, picture = view, picture_of(view) if view else None
+        if view:
+            self.slices.has_scale, self.slices.outlines = view.has_scale, view.outlines
         if facing:
             self.slices.display(picture, facing)
         elif self.solid is None:
@@ -51,37 +60,50 @@ class Pane(QWidget):
         if self.solid:
             self.solid.display(None if facing else picture)
         self._stack.setCurrentWidget(self.slices if facing or not self.solid else self.solid)
+        self._write_note()
+
+    def _write_note(self) -> None:
+        notes = self.view.notes if self.view else ()
+        show_text(
+            self.note, notes[min(self.slices.index_in(self.view.grey), len(notes) - 1)] if self.view and notes else ""
+        )
 
 
 class Panels(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.link = Link(self)
-        self._task: Labelling | None = None
         self.shown: Sequence[Shown] = ()
+        self.views: list[list[View]] = []
+        """Of each model that is shown."""
+        self._facings: dict[str, Facing] = {}
         self._owners: Sequence[str] = ()
-        self._outcomes: list[np.ndarray] = []
+        self._thresholds: Sequence[float] = ()
+        self._entry: Entry | None = None
+        self._layout: object = None
+        self._fitted = (0.0, 0.0)
         self.panes = [Pane(self.link, self._draw) for _ in range(_PANES)]
         self.cine = SliceView(Link(self), counted="view")
         self._player = QTimer(self, interval=_CINE_MS)
         self._player.timeout.connect(lambda: self.cine.step(1, wrap=True))
-        self.mode = combo([*_FACINGS, IN_3D, CINE], self._arrange, letters=11)
+        self.mode = combo([], self._arrange, letters=11)
         self.overlay, self.outlines = tick("Overlay", True, "Key: O"), tick("Outlines", False)
         self.flat = tick("Flatten", True, "Take the slow background away, so that the tissue shows")
         self.playing = tick("Play", True)
         for box in (self.overlay, self.outlines):
             box.toggled.connect(lambda _: self.link.set_overlay(self.overlay.isChecked(), self.outlines.isChecked()))
-        self.flat.toggled.connect(lambda _: self._refit())
+        self.flat.toggled.connect(lambda _: self._update_views())
         self.playing.toggled.connect(lambda _: self._play())
         self.level, self.span = TextEditor(self._typed_window), TextEditor(self._typed_window)
-        self.legend, self.probe = Legend({"truth": TRUTH_COLOUR, **OUTCOME_COLOURS}), label("", "quiet")
+        self.legend, self.probe = Legend({}), label("", "quiet")
         self.probe.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self._grid = QGridLayout()
         self._grid.setSpacing(3)
-        self._grid.addWidget(self.cine, 0, 0, _PANES, _PANES)
+        self._grid.addWidget(self.cine, 0, 0, _CELLS, _CELLS)
         self.caption = label("", "heading")
         self.caption.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self._key = holder(row(self.legend, None, scale_bar("p")))
+        self._legends, self._scale = row(self.legend), scale_bar("p")
+        self._key = holder(row(self._legends, None, self._scale))
         self.figure = holder(column(self.caption, (self._grid, 1), self._key))
         numbers = [
             part
@@ -100,40 +122,52 @@ class Panels(QWidget):
         self.link.probed.connect(self._probe)
         for link in (self.link, self.cine.link):
             link.restyled.connect(self._show_window)
-        self._arrange()
 
-    def begin(self, task: Labelling) -> None:
-        """A new run starts in the middle, with a window that fits it."""
-        self._task, self._owners, self.link.cursor = task, (), np.zeros(3)
-        self.display((), (), ())
+    def begin(self, task: Task) -> None:
+        """A new run starts in the middle, with a window that fits it. Only a whole breast has named edges."""
+        facings: Sequence[Facing] = (FROM_TUBE, FROM_SIDE, FROM_NIPPLE)
+        if not task.WHOLE_VOLUME:
+            names = getattr(task, "SECTIONS", ()) or [facing.name for facing in facings]
+            facings = [
+                Facing(name, facing.across, facing.up, facing.right)
+                for name, facing in zip(names, facings, strict=True)
+            ]
+        self._facings = {facing.name: facing for facing in facings}
+        self._entry, self._layout, self._fitted, self.link.cursor = None, None, (0.0, 0.0), np.zeros(3)
+        refill(self.mode, self._facings, "")
+        self.display((), (), (), None)
 
-    def display(self, shown: Sequence[Shown], thresholds: Sequence[float], owners: Sequence[str]) -> None:
-        is_first, self.shown = not self.shown, shown
-        if self._task and shown and len(owners) != len(self._owners):
-            titles = [panel.title for panel in self._task.panels]
-            errors = next(panel.title for panel in self._task.panels if panel.overlay == "outcomes")
-            for pane, title in zip(self.panes, titles if len(owners) == 1 else [titles[0], errors] * 2, strict=False):
-                refill(pane.title, titles, title)
-        self._owners = owners or self._owners
-        if shown:
-            self.link.keep_inside(shown[0].review.grid)
-            self.link.window = (
-                shown[0].windows[self.flat.isChecked()] if is_first or not self.flat.isChecked() else self.link.window
-            )
-            views = shown[0].review.projections
-            high = float(views.data[len(views.data) // 2].max()) if views else 1.0
+    def display(
+        self, shown: Sequence[Shown], thresholds: Sequence[float], owners: Sequence[str], entry: Entry | None
+    ) -> None:
+        """The cursor stays where it is, except that another lesion is shown where most of it lies."""
+        self.shown, self._owners, self._thresholds = shown, owners, thresholds
+        is_new_lesion, self._entry = bool(entry and entry != self._entry and entry[1] is not None), entry
+        self._update_views(draw=False)
+        if shown and self.views[0]:
+            errors, first = shown[0].error_map, self.views[0][0]
+            grid = first.grey.grid
+            if is_new_lesion or not self.link.cursor.any() or index_at(grid, self.link.cursor) is None:
+                plane = errors.truth.sum(axis=(1, 2)).argmax() if errors and is_new_lesion else first.planes[0]
+                self.link.cursor = (
+                    grid.origin_mm + np.array([plane, *np.floor_divide(grid.shape[1:], 2)]) * grid.spacing_mm
+                )
+            projections = errors and errors.projections
+            high = float(projections.data[len(projections.data) // 2].max()) if projections else 1.0
             self.cine.link.window = (0.35 * high, high)
-        self.set_thresholds(thresholds)
-        self._show_window()
+            modes = list(self._facings)[: 3 if errors and grid.shape[0] > 1 else 1]
+            refill(
+                self.mode,
+                [*modes, *([IN_3D] if errors else []), *([CINE] if projections else [])],
+                self.mode.currentText(),
+            )
+            self._offer_views()
+        self._arrange()
+        self._probe(self.link.cursor)
 
     def set_thresholds(self, thresholds: Sequence[float]) -> None:
-        self._outcomes = [
-            each.review.outcomes(threshold) for each, threshold in zip(self.shown, thresholds, strict=False)
-        ]
-        for name in OUTCOME_COLOURS:
-            counts = " / ".join(f"{np.count_nonzero(each == OUTCOMES.index(name)):,}" for each in self._outcomes)
-            self.legend.texts[name].setText(f"{name} {counts}")
-        self._draw()
+        self._thresholds = thresholds
+        self._update_views()
         self._probe(self.link.cursor)
 
     def hideEvent(self, event: QHideEvent) -> None:
@@ -142,19 +176,56 @@ class Panels(QWidget):
     def showEvent(self, event: object) -> None:
         self._play()
 
-    def _arrange(self) -> None:
-        """Tall views stand side by side, and wide ones above each other."""
-        mode = self.mode.currentText()
-        columns = _PANES if mode == FROM_TUBE.name else 2
+    def _update_views(self, draw: bool = True) -> None:
+        """The grey window stays as the user has it, unless the images are now on another scale."""
+        self.views = [
+            [*(shown.error_map.views(threshold, self.flat.isChecked()) if shown.error_map else ()), *shown.views]
+            for shown, threshold in zip(self.shown, self._thresholds, strict=False)
+        ]
+        if self.views and self.views[0]:
+            (low, high), (old_low, old_high) = self.views[0][0].window, self._fitted
+            if min(high, old_high) - max(low, old_low) < 0.5 * (max(high, old_high) - min(low, old_low)):
+                self.link.window = self._fitted = (low, high)
+        if draw:
+            self._draw()
+            self._show_window()
+
+    def _offer_views(self) -> None:
+        """A pane keeps its choice for as long as the same kinds of view are on offer."""
+        layout = [(len(views), shown.error_map is None) for shown, views in zip(self.shown, self.views, strict=True)]
         for place, pane in enumerate(self.panes):
-            down, across = divmod(place, columns) if len(self._owners) < 2 or columns > 2 else divmod(place, 2)[::-1]
+            model = place * len(self.shown) // _PANES
+            titles, first = [view.title for view in self.views[model]], place
+            if len(self.shown) > 1:
+                first = place % 2 * (_ERRORS if self.shown[model].error_map else 1)
+            chosen = pane.title.currentIndex() if layout == self._layout else first
+            refill(pane.title, titles, "")
+            pane.title.setCurrentIndex(min(chosen, len(titles) - 1))
+        self._layout = layout
+
+    def _arrange(self) -> None:
+        """Tall views stand side by side, and wide ones above each other. Two models then have a column each."""
+        mode, views = self.mode.currentText(), self.views[0] if self.views else []
+        facing, count = self._facings.get(mode), len(views) if len(self.views) == 1 else _PANES
+        size_mm = views[0].grey.grid.size_mm if views else np.ones(3)
+        columns = min(count or 1, _PANES if facing and size_mm[facing.up] > 1.3 * size_mm[facing.right] else 2)
+        rows = -(-min(count or 1, _PANES) // columns)
+        for place, pane in enumerate(self.panes):
+            down, across = divmod(place, 2)[::-1] if len(self.views) > 1 and columns == 2 else divmod(place, columns)
             self._grid.removeWidget(pane)
-            self._grid.addWidget(pane, down * columns, across * _PANES // columns, columns, _PANES // columns)
-            pane.setVisible(mode != CINE)
+            if is_used := place < count:
+                self._grid.addWidget(
+                    pane, down * _CELLS // rows, across * _CELLS // columns, _CELLS // rows, _CELLS // columns
+                )
+            pane.setVisible(is_used and mode != CINE)
         for widget in (self.cine, self.playing):
             widget.setVisible(mode == CINE)
-        for each in (self.overlay, self.outlines, self.flat, self._key):
-            each.setVisible(mode != CINE)
+        for part in (self.overlay, self.outlines, self._key):
+            part.setVisible(mode != CINE)
+        self.flat.setVisible(
+            mode != CINE and any(shown.error_map and shown.error_map.flattened for shown in self.shown)
+        )
+        self.mode.setVisible(self.mode.count() > 1)
         self._play()
         self._draw()
         self._show_window()
@@ -162,48 +233,33 @@ class Panels(QWidget):
     def _play(self) -> None:
         self._player.start() if self.mode.currentText() == CINE and self.playing.isChecked() else self._player.stop()
 
-    def _refit(self) -> None:
-        if self.shown:
-            self.link.window = self.shown[0].windows[self.flat.isChecked()]
-            self._draw()
-            self._show_window()
-
     def _draw(self) -> None:
-        mode = self.mode.currentText()
-        views = self.shown[0].review.projections if self.shown and mode == CINE else None
-        self.cine.display(Picture(views) if views else None)
+        mode, errors = self.mode.currentText(), self.shown[0].error_map if self.shown else None
+        self.cine.display(Picture(errors.projections) if errors and errors.projections and mode == CINE else None)
         for place, pane in enumerate(self.panes):
-            which = place * len(self.shown) // _PANES
-            pane.owner.setText(self._owners[which] if len(self.shown) > 1 else "")
+            model = place * len(self.views) // _PANES
+            show_text(pane.owner, self._owners[model] if len(self.views) > 1 else "")
             pane.owner.setToolTip(pane.owner.text())
-            pane.owner.setVisible(len(self.shown) > 1)
             if mode != CINE:
-                pane.display(
-                    self._picture(which, pane.title.currentIndex()) if self.shown else None, _FACINGS.get(mode)
-                )
+                views = self.views[model] if self.views else []
+                pane.slices.counted = "" if errors else "image"
+                pane.display(views[pane.title.currentIndex()] if views else None, self._facings.get(mode))
+        self._write_legend([pane.view for pane in self.panes if pane.view and not pane.isHidden()])
 
-    def _picture(self, which: int, panel: int) -> Picture:
-        assert self._task is not None
-        review, overlay = self.shown[which].review, self._task.panels[panel].overlay
-        if overlay == "outcomes":
-            colours = palette([OUTCOME_COLOURS.get(name) for name in OUTCOMES], 0.85)
-            return Picture(self._layer(which, "grey"), Volume(self._outcomes[which], review.grid), colours)
-        if overlay == "none":
-            return Picture(self._layer(which, "grey"))
-        colours = viridis() if overlay == "confidence" else palette([None, TRUTH_COLOUR], 0.7)
-        return Picture(self._layer(which, "grey"), self._layer(which, overlay), colours, overlay == "confidence")
-
-    def _layer(self, which: int, name: str) -> Volume:
-        """Each is made once for a case, so that views can tell that it has not changed."""
-        shown = self.shown[which]
-        review, name = shown.review, name if name != "grey" else "flattened" if self.flat.isChecked() else "image"
-        if name not in shown.layers:
-            made = {
-                "truth": lambda: (review.truth & review.inside).view(np.uint8),
-                "confidence": lambda: _SCALE_STEPS[review.levels] * review.inside,
-            }
-            shown.layers[name] = Volume(made[name]() if name in made else getattr(review, name), review.grid)
-        return shown.layers[name]
+    def _write_legend(self, drawn: Sequence[View]) -> None:
+        """The errors' entries count their voxels."""
+        colours = {name: colour for view in drawn for name, colour in view.legend.items()}
+        if list(colours) != list(self.legend.texts):
+            clear(self._legends)
+            self.legend = Legend(colours)
+            self._legends.addWidget(self.legend)
+        self._scale.setVisible(any(view.overlay and not view.legend for view in drawn))
+        maps = [views[_ERRORS].overlay for shown, views in zip(self.shown, self.views, strict=False) if shown.error_map]
+        for name in OUTCOME_COLOURS.keys() & colours.keys():
+            counts = " / ".join(
+                f"{np.count_nonzero(errors.data == OUTCOMES.index(name)):,}" for errors in maps if errors
+            )
+            self.legend.texts[name].setText(f"{name} {counts}")
 
     @property
     def _active_link(self) -> Link:
@@ -225,14 +281,21 @@ class Panels(QWidget):
             self._active_link.set_window(level - width / 2, level + width / 2)
 
     def _probe(self, point: np.ndarray) -> None:
-        text = f"x {point[2]:.1f}, y {point[1]:.1f}, z {point[0]:.1f} mm" * bool(self.shown)
-        for place, (shown, outcomes) in enumerate(zip(self.shown, self._outcomes, strict=True)):
-            review, index = shown.review, index_at(shown.review.grid, point)
-            if self._task is None or index is None:
+        parts = [f"x {point[2]:.1f}, y {point[1]:.1f}, z {point[0]:.1f} mm"] if self.shown else []
+        for place, (shown, views) in enumerate(zip(self.shown, self.views, strict=False)):
+            errors = shown.error_map
+            if not views or (index := index_at(views[0].grey.grid, point)) is None:
                 continue
-            tissue = self._task.positive if review.truth[index] else self._task.negative
             if place == 0:
-                text += f"   {review.image[index]:.4f} /mm   {tissue if review.inside[index] else 'air'}"
-            if review.inside[index]:
-                text += f"   {OUTCOMES[outcomes[index]]}, p = {PROBABILITIES[review.levels[index]]:.2f}"
-        self.probe.setText(text)
+                parts.append(f"{(errors.image if errors else views[0].grey).data[index]:.4g}")
+            if errors and place == 0:
+                parts.append(
+                    "not scored"
+                    if not errors.inside[index]
+                    else errors.name
+                    if errors.truth[index]
+                    else f"no {errors.name}"
+                )
+            if errors and errors.inside[index] and (outcomes := views[_ERRORS].overlay):
+                parts.append(f"{OUTCOMES[outcomes.data[index]]}, p = {PROBABILITIES[errors.levels[index]]:.2f}")
+        self.probe.setText("   ".join(parts))

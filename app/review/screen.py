@@ -1,4 +1,4 @@
-"""Opening a run, in the review that suits its task."""
+"""Opening a run for review, and saying when its results are out of date."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,11 +10,10 @@ from PySide6.QtWidgets import QStackedLayout, QWidget
 from deepvct.app.document import Document
 from deepvct.app.helper import Helper
 from deepvct.app.review.comparisons import Comparisons
-from deepvct.app.review.labelling import LabellingReview
+from deepvct.app.review.page import ReviewPage
 from deepvct.app.review.reading import Results, stamp_of
-from deepvct.app.review.study import StudyReview
 from deepvct.app.widgets import Export, Screen, button, column, holder, label, row, show_text
-from deepvct.engine.trial.folder import EDITED
+from deepvct.engine.results.run import EDITED
 
 
 class ReviewScreen(Screen):
@@ -26,19 +25,14 @@ class ReviewScreen(Screen):
         super().__init__()
         self._document, self._helper = document, helper
         self.results: Results | None = None
-        self.labelling, self.study = LabellingReview(helper, *self._actions()), StudyReview(helper, *self._actions())
+        self.page = ReviewPage(helper, *self._actions())
         self._waiting = label("No run is open. Run a trial, or open a run's folder.", "quiet")
         opening = row(None, self._waiting, button("Open a run…", self.wants_folder.emit), None)
         self._pages = QStackedLayout(self)
         self._pages.addWidget(holder(column(None, opening, None)))
-        for page in (self.labelling, self.study):
-            self._pages.addWidget(page)
-            page.case_shown.connect(self.case_shown)
-        self.study.wants_image.connect(self.wants_path)
-
-    @property
-    def page(self) -> LabellingReview | StudyReview:
-        return self.study if self._pages.currentWidget() is self.study else self.labelling
+        self._pages.addWidget(self.page)
+        self.page.case_shown.connect(self.case_shown)
+        self.page.wants_image.connect(self.wants_path)
 
     def open(self, folder: Path) -> None:
         self._waiting.setText(f"Opening {folder}…")
@@ -48,8 +42,7 @@ class ReviewScreen(Screen):
 
     def flush(self) -> None:
         """Save a note that is still being typed."""
-        self.labelling.cases.flush()
-        self.study.cases.flush()
+        self.page.cases.flush()
 
     def exports(self) -> Mapping[str, Export]:
         return self.page.exports()
@@ -70,7 +63,7 @@ class ReviewScreen(Screen):
 
     def _opened(self, results: Results) -> None:
         self.results, run = results, results.run
-        self._pages.setCurrentWidget(self.study if run.trial.task.IS_STUDY else self.labelling)
+        self._pages.setCurrentWidget(self.page)
         self.page.title.setText(f"{run.trial.name}  ·  {run.folder.name}  ·  ran on {run.record['device']}")
         self.page.title.setToolTip(str(run.folder))
         self.page.open(results)
@@ -84,9 +77,11 @@ class ReviewScreen(Screen):
         if run.has_results and stamp_of(run.folder) != self.results.stamp:
             self.open(run.folder)
         failed = self.results.cases.dropna(subset="error")["case"].nunique()
-        remarks = [f"{failed} test cases failed, and are left out of the results; the report says why."] * bool(failed)
+        remarks = (
+            [f"{failed} test cases failed, and are left out of the results; the report says why."] if failed else []
+        )
         if run.is_edited:
             remarks.append(EDITED)
         if self._document.trial != run.trial:
             remarks.append("Out of date: the trial being edited differs from the one that gave these results.")
-        show_text(self.page.warning, " ".join([*remarks, *self.results.findings.get("warnings", ())]))
+        show_text(self.page.warning, " ".join([*remarks, *run.findings["warnings"]]))

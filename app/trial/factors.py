@@ -6,12 +6,9 @@ from PySide6.QtWidgets import QComboBox, QCompleter, QWidget
 from deepvct.app.document import Document
 from deepvct.app.forms.fields import TextEditor, arm_problem, factor_levels, levels_text, make_factor, problems_at
 from deepvct.app.forms.notation import to_list
-from deepvct.app.widgets import clear, column, combo, label, remover, row, show_text
-from deepvct.engine.phantoms.spec import PhantomSpec
-from deepvct.engine.trial.settings import single_settings
-from deepvct.engine.trial.spec import Arm
+from deepvct.app.widgets import clear, column, combo, label, refill, remover, row, show_text
+from deepvct.engine.trial.usage import arm_settings
 
-_SETTINGS = {each.key: each for each in (*single_settings(PhantomSpec, "phantom"), *single_settings(Arm))}
 _SYSTEM = "system"
 
 
@@ -20,9 +17,8 @@ class Factors(QWidget):
         super().__init__()
         self._document = document
         self.rows: dict[str, Factor] = {}
-        self.adder: QComboBox = combo(
-            [_SYSTEM, *(key for key in _SETTINGS if key not in ("phantom", "system.name"))], self._add
-        )
+        self.adder: QComboBox = combo([], self._add)
+        self._offered: list[str] = []
         self.adder.setEditable(True)
         self.adder.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         self.adder.setCurrentIndex(-1)
@@ -34,6 +30,11 @@ class Factors(QWidget):
         self.setLayout(column(self._list, self._error, self.adder))
 
     def refresh(self) -> None:
+        offered = [_SYSTEM, *(key for key in arm_settings(self._document.trial) if key != "system.name")]
+        if offered != self._offered:
+            self._offered = offered
+            refill(self.adder, offered, "")
+            self.adder.setCurrentIndex(-1)
         factors = self._document.data.get("factors")
         keys = [str(key) for key in factors] if isinstance(factors, dict) else []
         if keys != list(self.rows):
@@ -51,8 +52,8 @@ class Factors(QWidget):
         self.adder.setCurrentIndex(-1)
         if key == _SYSTEM and key not in self.rows:
             self._document.set_factor(key, ["hologic-dimensions", "siemens-inspiration"])
-        elif key in _SETTINGS and key not in self.rows:
-            make_factor(self._document, _SETTINGS[key])
+        elif key in self._offered and key not in self.rows:
+            make_factor(self._document, arm_settings(self._document.trial)[key])
         if key in self.rows:
             self.rows[key].levels.setFocus()
             self.rows[key].levels.selectAll()
@@ -64,7 +65,7 @@ class Factor(QWidget):
         self._document, self._key = document, key
         self.levels = TextEditor(lambda text, gesture: document.set(f"factors.{key}", to_list(text), gesture))
         self.levels.setPlaceholderText("Levels, such as 1, 2, 4")
-        self.error, setting = label("", "error", wrap=True), _SETTINGS.get(key)
+        self.error, setting = label("", "error", wrap=True), arm_settings(document.trial).get(key)
         self.setToolTip(setting.help if setting else "")
         remove = remover(lambda: document.unset(f"factors.{key}"), "Remove this factor")
         self.setLayout(

@@ -9,14 +9,13 @@ from PySide6.QtWidgets import QFormLayout, QLineEdit, QListWidget, QSpinBox
 
 from deepvct.app import dialogs
 from deepvct.app.document import Document
-from deepvct.app.forms.form import Form, Section
+from deepvct.app.forms.form import Form, PluginForm, Section
 from deepvct.app.helper import Helper
 from deepvct.app.jobs.queue import Queue
 from deepvct.app.trial.factors import Factors
 from deepvct.app.trial.models import Models
 from deepvct.app.widgets import Screen, button, column, combo, holder, label, row, scrolling, show_text, splitter
 from deepvct.engine.progress import duration, gigabytes
-from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.trial.cohort import Cohort
 from deepvct.engine.trial.spec import Trial
 
@@ -36,7 +35,7 @@ class TrialScreen(Screen):
         settings = column(
             Section("Trial", Form(document, Trial, "", only=("name", "question", "seed"))),
             Section("Cohort", Form(document, Cohort, "cohort")),
-            Section("Reconstruction", Form(document, Reconstruction, "reconstruction")),
+            Section("Reconstruction", PluginForm(document, "reconstruction.method")),
             Form(document, Trial, "", only=("task",)),
             None,
             margin=10,
@@ -64,6 +63,7 @@ class TrialScreen(Screen):
                 self.workers.value() or None,
                 bool(code),
                 self.scheduler.text().strip() or None,
+                str(Path(self.store.text().strip()).expanduser().absolute()) if self.store.text().strip() else None,
             )
             self.started.emit()
 
@@ -86,12 +86,15 @@ class TrialScreen(Screen):
         self.scheduler.setToolTip(
             "A Dask scheduler's address, such as tcp://HOST:8786. Its workers must all see the folder."
         )
+        self.store = QLineEdit(placeholderText="none: the run has its own")
+        self.store.setToolTip("A folder of samples and models that several runs share, so that none is made twice.")
         self.run = button("Run the trial", self.start, "primary")
         figures, options = QFormLayout(), QFormLayout()
         for name, value in self.estimates.items():
             figures.addRow(label(name, "quiet"), value)
         options.addRow("Folder", row((self.folder, 1), button("Choose…", self._choose_folder)))
         options.addRow("Device", row((self.device, 1), label("Workers"), (self.workers, 1)))
+        options.addRow("Store", self.store)
         options.addRow("Cluster", self.scheduler)
         parts = (
             label("Plan", "heading"),

@@ -16,9 +16,8 @@ from deepvct.app.widgets import save_picture
 from deepvct.engine.analysis.counts import PROBABILITIES, level_at
 from deepvct.engine.formats.ledger import free_name
 from deepvct.engine.formats.tables import write_table
-from deepvct.engine.tasks.findings import Chart
-from deepvct.engine.tasks.task import SERIES_COLOURS
-from deepvct.engine.trial.review import Curve
+from deepvct.engine.results.review import Curve
+from deepvct.engine.tasks.findings import SERIES_COLOURS, Chart
 
 pg.setConfigOptions(antialias=True)
 

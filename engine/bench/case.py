@@ -15,14 +15,14 @@ from deepvct.engine.formats.layers import write_layers
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.spec import Physics, System, load_system
 from deepvct.engine.kernels.device import CudaDevice, Device, choose_device
-from deepvct.engine.phantoms.compartments import make_phantom
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
 from deepvct.engine.phantoms.outline import Outline
-from deepvct.engine.phantoms.spec import PhantomSpec, Texture
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.phantoms.spec import Texture
+from deepvct.engine.reconstruction.built_in import Reconstruction
+from deepvct.engine.runner.simulate import store_case
 from deepvct.engine.stages import Stages
-from deepvct.engine.tasks.density import make_sample
-from deepvct.engine.tasks.spec import Density
-from deepvct.engine.trial.case import store_case
+from deepvct.engine.tasks.density.samples import reconstructed_layers
+from deepvct.engine.tasks.density.task import Density
 from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.spec import Arm
 from deepvct.engine.volume import Volume
@@ -70,7 +70,7 @@ def simulate(work: Workload, index: int, device: Device, stages: Stages) -> list
     rng, height_mm = np.random.default_rng(index), work.system.support_height_mm
     phantom = stages.timed("phantom", lambda: make_phantom(work.phantom, rng, device))
     projections = scan(phantom, work.system, rng, physics=work.physics, device=device, stages=stages).projections
-    return [make_sample(phantom, projections, height_mm, each, device, stages) for each in work.planes]
+    return [reconstructed_layers(phantom, projections, height_mm, each, device, stages) for each in work.planes]
 
 
 def time_stored(work: Workload, index: int, device: str) -> Seconds:

@@ -11,8 +11,8 @@ from deepvct.engine.imaging.geometry import ProjectionGeometry, axis_height_mm, 
 from deepvct.engine.imaging.orbit import fans_of
 from deepvct.engine.imaging.spec import System
 from deepvct.engine.kernels.cone import project_cone
-from deepvct.engine.phantoms.compartments import make_phantom
-from deepvct.engine.phantoms.spec import Pendant, PhantomSpec, Texture
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
+from deepvct.engine.phantoms.spec import Pendant, Texture
 from deepvct.engine.reconstruction.ct import fdk
 from deepvct.engine.reconstruction.preparation import Integrals
 from deepvct.engine.volume import Grid

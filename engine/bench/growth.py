@@ -17,8 +17,8 @@ from deepvct.engine.errors import DeepVctError
 from deepvct.engine.formats.files import write_json
 from deepvct.engine.imaging.spec import System
 from deepvct.engine.kernels.device import choose_device
-from deepvct.engine.trial.case import store_case
-from deepvct.engine.trial.pool import run_tasks
+from deepvct.engine.runner.executors.local import run_tasks
+from deepvct.engine.runner.simulate import store_case
 
 COMMAND = (sys.executable, "-m", "deepvct.engine.cli")
 _GAUGE_SECONDS = 0.02

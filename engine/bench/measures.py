@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
-from deepvct.engine.trial.pool import worker
+from deepvct.engine.runner.executors.local import worker
 
 T = TypeVar("T")
 

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from deepvct.engine.bench.measures import timed
 from deepvct.engine.errors import DeepVctError
+from deepvct.engine.results.run import update_record
+from deepvct.engine.results.store import Store
+from deepvct.engine.runner.executors.local import Cluster, Workers, run_tasks
+from deepvct.engine.runner.inputs import Inputs
 from deepvct.engine.trial.files import make_trial
-from deepvct.engine.trial.folder import update_record
-from deepvct.engine.trial.inputs import Inputs
-from deepvct.engine.trial.pool import Cluster, Workers, run_tasks
-from deepvct.engine.trial.store import Store
 
 
 def runner_overhead(cases: int) -> dict[str, float]:
     """Milliseconds a case with two workers, whose start counts. Dask's figure needs the extra 'cluster'."""
     trial = make_trial({"cohort": {"train": cases - 2, "validation": 1, "test": 1}})
     ((name, arm),) = trial.arms().items()
-    keys, naming = timed(lambda: Inputs.of(trial, {}).sample_keys(trial)[name])
+    keys, naming = timed(lambda: Inputs(trial, dict.fromkeys(trial.cohort.cases())).sample_keys[name])
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
         update_record(store.folder)

@@ -17,7 +17,7 @@ from deepvct.engine.errors import DeepVctError
 from deepvct.engine.imaging.geometry import ProjectionGeometry, on_support, views_of
 from deepvct.engine.imaging.projection import fit_basis, project
 from deepvct.engine.imaging.spectrum import tube_spectrum
-from deepvct.engine.phantoms.compartments import make_phantom
+from deepvct.engine.phantoms.generation import make_phantom
 from deepvct.engine.reconstruction.operators import back_project
 from deepvct.engine.volume import Grid
 

@@ -20,15 +20,27 @@ from deepvct.engine.bench.training import training_voxels_a_second
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.warmup import compile_kernels, is_compiled
 from deepvct.engine.progress import Listener, Progress, ignore
-from deepvct.engine.trial.pool import cores, free_memory_bytes
+from deepvct.engine.runner.executors.local import cores, free_memory_bytes
 
 Figures = dict[str, Any]
 
 
 def benchmark(listener: Listener = ignore, device: Device = CPU, work: Workload | None = None) -> Figures:
-    """Time the density study's case, or other ``work``, and return plain JSON.
+    """Time the simulation, the training and the runner.
 
-    The comparison with RTK is on the processor, whatever the device. ``left_out`` says what could not be measured here.
+    Parameters
+    ----------
+    listener
+        As for `run`.
+    device
+        From `choose_device`. The comparison with RTK is on the processor, whatever the device.
+    work
+        What to time; by default the density study's case.
+
+    Returns
+    -------
+    dict
+        Plain values, whose keys docs/performance.md explains. ``left_out`` says what could not be measured here.
     """
     work, kind = work or Workload.of_paper(), device.kind
     parts: dict[str, Callable[[], Figures | str]] = {

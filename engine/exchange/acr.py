@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -27,10 +27,10 @@ from deepvct.engine.formats.tables import write_table
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.phantoms.acr import layout
 from deepvct.engine.progress import Listener, Progress, ignore
-from deepvct.engine.tasks.acr_findings import UNCHECKED
-from deepvct.engine.tasks.acr_images import as_sample, boxes_view, read_scores, write_scores
-from deepvct.engine.tasks.study import Predict
-from deepvct.engine.tasks.trained import StudyModel
+from deepvct.engine.results.trained import TrainedModel
+from deepvct.engine.tasks.acr.findings import UNCHECKED
+from deepvct.engine.tasks.acr.images import as_sample, boxes_view, read_scores, write_scores
+from deepvct.engine.tasks.findings import View
 
 VERDICTS = ("pass", "fail", "needs-reader", "no-phantom", "unreadable")
 _PICTURE_MM, _MOST_PICTURES = 0.12, 60
@@ -44,7 +44,7 @@ def acr(
     device: str = "auto",
     listener: Listener = ignore,
 ) -> dict[str, Any]:
-    """Give each image its 16 scores and one of `VERDICTS`. A file that cannot be read stops nothing.
+    """Score images of the ACR phantom. A file that cannot be read stops nothing.
 
     Parameters
     ----------
@@ -55,17 +55,25 @@ def acr(
     out
         An empty folder, for scores.csv and the printable sheet.html.
     scores
-        Readers' scores. They decide their images, and the model's agreement with them is reported.
+        A table of readers' scores. They decide their images, and the model's agreement with them is reported.
+    device, listener
+        As for `run`.
+
+    Returns
+    -------
+    dict
+        ``images`` has a row for each file, with its ``verdict`` (one of `VERDICTS`), its 16 ``scores`` of 0, 0.5 or 1,
+        ``snr`` and ``cnr``. ``counts`` has the number of each verdict. With readers' scores there is ``agreement``.
     """
     if out:
         require_empty(Path(out))
-    trained = StudyModel.load(folder := best_model(Path(model)))
-    if trained.card.model.kind != "classifier":
+    trained = TrainedModel.load(folder := best_model(Path(model)))
+    if trained.task.kind != "acr" or not trained.card.model.READS_IMAGES:
         raise InputError(f"{folder} holds no network that scores ACR images. Choose a run of the template acr.")
     paths = [each for path in ([images] if isinstance(images, str | Path) else images) for each in _files(Path(path))]
     if not paths:
         raise InputError("No image was found there. Name image files, or a folder that holds some.")
-    names, predict = [stem_of(path.name) for path in paths], trained.predictor(choose_device(device).kind)
+    names, predict = [stem_of(path.name) for path in paths], trained.sample_predictor(choose_device(device).kind)
     read, unused = read_scores(scores, names) if scores else ({}, [])
     if twice := [name for name in read if names.count(name) > 1]:
         raise InputError(f"Several images are named '{twice[0]}', so {scores} fits more than one. Rename them.")
@@ -81,7 +89,7 @@ def acr(
             progress.advance()
 
     write_bundle(Path(out) / "pictures.npz", pictures()) if out else sum(1 for _ in pictures())
-    remarks = [UNCHECKED] * (not trained.tensors["read_images"])
+    remarks = [] if trained.card.operating_point["read_images"] else [UNCHECKED]
     remarks += unused
     found = _summed(rows) | {"model": str(folder), "remarks": remarks}
     if out:
@@ -97,6 +105,11 @@ def add_reading(folder: str | Path, number: int, scores: list[float]) -> dict[st
         raise InputError("A reading is 16 scores of 0, 0.5 or 1, for an image that holds the phantom. Change it.")
     found["images"][number] = with_reader(found["images"][number], scores)
     return write_results(folder, found | _summed(found["images"]))
+
+
+def scored_view(folder: Path, number: int, scores: list[float], marked: int) -> View:
+    """Return one image of a folder that `acr` wrote, with its objects boxed by score and one of them marked."""
+    return boxes_view(read_bundle(folder / "pictures.npz")[str(number)], scores, "", marked)
 
 
 def _summed(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -128,7 +141,7 @@ def write_results(out: Path, found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write_results(out: Path, pictures: Mapping[str, Layers], found: dict[str, Any]) -> dict[str, Any]:
-    from deepvct.engine.report.study import views_figure
+    from deepvct.engine.report.views import views_figure
 
     rows, names = found["images"], [target.name for target in layout().targets]
     write_json(out / "acr.json", found := found | {"targets": names})
@@ -162,7 +175,7 @@ def _files(path: Path) -> Iterator[Path]:
             yield from _files(each)
 
 
-def _score(path: Path, predict: Predict) -> tuple[dict[str, Any], Layers | None]:
+def _score(path: Path, predict: Callable[[Layers], Layers]) -> tuple[dict[str, Any], Layers | None]:
     row: dict[str, Any] = {
         "file": str(path),
         "verdict": None,

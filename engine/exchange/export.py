@@ -1,64 +1,42 @@
 """A run's cases, or one simulated scan, in files that other programs read."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from deepvct.engine.errors import InputError, suggest
+from deepvct.engine.exchange.export_files import ExportedCase, on_detector, write_case
 from deepvct.engine.exchange.projections import Geometry, read_stack
-from deepvct.engine.exchange.study_export import export_study, lesion_rows, write_lesions
 from deepvct.engine.formats.files import read_json, require_empty, write_json
 from deepvct.engine.formats.images import content_hash, read_image
-from deepvct.engine.formats.layers import read_layer
+from deepvct.engine.formats.layers import Layers
 from deepvct.engine.formats.notes import technique_note
 from deepvct.engine.formats.tables import write_table
-from deepvct.engine.formats.volumes import OUR_WORLD, World, write_volume
 from deepvct.engine.imaging.detector import Projections
-from deepvct.engine.imaging.geometry import ProjectionGeometry
-from deepvct.engine.kernels.device import Device, choose_device
+from deepvct.engine.imaging.geometry import scanner_kind
+from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.progress import Listener, Progress, ignore
-from deepvct.engine.tasks.catalogue import study_of
-from deepvct.engine.tasks.density import make_sample
-from deepvct.engine.tasks.task import is_mostly
-from deepvct.engine.trial.case import acquisitions_of
+from deepvct.engine.results.domains import sample_technique
+from deepvct.engine.results.run import Run
+from deepvct.engine.results.store import digest, sample_key
+from deepvct.engine.runner.estimate import require_room
+from deepvct.engine.runner.simulate import acquisitions_of
+from deepvct.engine.tasks.acquisition import Acquisition
+from deepvct.engine.tasks.base import Sample, for_target
 from deepvct.engine.trial.cohort import SPLITS, Case
-from deepvct.engine.trial.domains import sample_technique
-from deepvct.engine.trial.folder import Run
-from deepvct.engine.trial.plan import require_room
-from deepvct.engine.trial.samples import Sample
-from deepvct.engine.trial.store import digest, sample_key
 from deepvct.engine.trial.subjects import Subject, find_subjects
-from deepvct.engine.volume import Grid, Volume
+from deepvct.engine.volume import Volume
 
 FORMATS = ("nifti", "dicom", "tiff", "nnunet")
 RESOLUTIONS = ("training", "full")
-_ENDINGS = {"nifti": ".nii.gz", "nnunet": ".nii.gz", "tiff": ".tif", "dicom": ".dcm"}
-_FOLDERS = {"image": "images", "truth": "masks", "breast": "outlines"}
 _FIRST_DATASET = 501
-_REGENERATED_BYTES = 250e6
-
-
-@dataclass(frozen=True, eq=False)
-class _Item:
-    """One case in one arm."""
-
-    name: str
-    key: str
-    group: tuple[str, str]
-    """Its patient's name, and a key that no other cohort's patient has."""
-    view: str
-    world: World
-    layers: Mapping[str, Volume]
-    scan: tuple[Projections, Geometry, Mapping[str, Any]] | None = None
-    """With its exposure."""
-    is_synthetic: bool = True
-    lesions: Sequence[Mapping[str, Any]] = ()
-    note: str = ""
-    """The image's technique, for its header."""
+_RESCANNED_BYTES = 250e6
+_TOLD_BLIND = ("target", "name", "view", "kvp", "mas", "thickness_mm")
+"""What a blind export says of an item."""
 
 
 def export(
@@ -70,76 +48,247 @@ def export(
     resolution: str = "training",
     device: str = "auto",
     listener: Listener = ignore,
+    blind: bool = False,
 ) -> dict[str, Any]:
-    """Write cases with their truth into an empty folder. ``run`` may also be a folder that `simulate` wrote.
+    """Write cases into an empty folder, with their truth or blind.
 
     Parameters
     ----------
-    format
-        One of `FORMATS`. DICOM adds the projections, which are simulated again.
-    cases
-        Names of cases or of splits; by default all.
+    run
+        A run or its folder, or a folder that `simulate` wrote.
+    format, out
+        "nifti", "tiff", "nnunet" or "dicom", which adds the projections; and the folder to write.
+    cases, arm
+        Names of cases or of splits, by default all; and one arm, by default each in a folder of its own.
     resolution
-        ``"training"`` for the grid that the models saw, or ``"full"`` for the whole breast on the detector's pixels.
+        "training" for the grid that the models saw, or "full" for the whole breast on the detector's pixels.
+    device, listener
+        Where projections are simulated again, and what is told of the progress.
+    blind
+        Write each item under a name that says nothing, with no truth. By default those of the validation and the test
+        cases are written, mixed together.
+
+    Returns
+    -------
+    dict
+        The ``folder`` and ``format``, the numbers of ``cases`` and ``arms``, and ``remarks``.
     """
     out, format = Path(out), format.lower()
-    for what, given, known in (("format", format, FORMATS), ("resolution", resolution, RESOLUTIONS)):
-        if given not in known:
-            raise InputError(f"There is no {what} '{given}'. {suggest(given, known)}")
+    for what, asked, known in (("format", format, FORMATS), ("resolution", resolution, RESOLUTIONS)):
+        if asked not in known:
+            raise InputError(f"There is no {what} '{asked}'. {suggest(asked, known)}")
     require_empty(out)
     if not isinstance(run, Run) and (Path(run) / "projections" / "geometry.json").is_file():
-        if format == "nnunet":
-            raise InputError(f"{run} is one scan, and an nnU-Net data set needs a run's cases. Choose another format.")
-        _write(_simulated(Path(run)), format, out)
+        if format == "nnunet" or blind:
+            raise InputError(f"{run} is one scan, and an nnU-Net or a blind data set needs a run's cases. Give a run.")
+        write_case(_simulated(Path(run)), format, out)
         return {"folder": str(out), "format": format, "cases": 1, "arms": 1}
     run = run if isinstance(run, Run) else Run(run)
-    folders, rows = run.trial.arm_folders(), _chosen(run, cases, arm)
-    if run.trial.task.IS_STUDY:
-        if study_of(run.trial.task).remake and not run.trial.cohort.files:
-            _subjects(run, rows)
-        return export_study(run, rows, format, resolution, out, choose_device(device), listener)
+    rows = _chosen(
+        run, cases or (("validation", "test") if blind and run.trial.cohort.splits == 1 else ()), arm, bool(cases)
+    )
+    _check_request(run, rows, format, resolution, blind)
+    folders = {name: out / folder for name, folder in run.trial.arm_folders().items()}
     if format == "nnunet":
-        if (rows["split"] == "test").all():
-            raise InputError("An nnU-Net data set needs training cases. Choose some, or the format nifti.")
-        numbered = enumerate(folders.items(), _FIRST_DATASET)
-        folders = {name: f"Dataset{k}_{folder}" * (rows["arm"].nunique() > 1) for k, (name, folder) in numbered}
-    is_images = run.trial.cohort.is_images
-    if is_images and resolution == "full":
-        raise InputError("This cohort is a folder of images, whose full resolution is that folder. Leave it out.")
-    again = resolution == "full" or (format == "dicom" and not is_images)
-    subjects = _subjects(run, rows) if again else {}
-    voxels = math.prod(Sample(run.store.sample(rows["sample"].iloc[0])).image.grid.shape)
-    require_room(0, len(rows) * (5 * voxels + again * _REGENERATED_BYTES / (1 if resolution == "full" else 4)), out)
-    progress, chosen = Progress(listener, "Exporting", len(rows)), choose_device(device if again else "cpu")
-    lesions: dict[str, list[dict[str, Any]]] = {name: [] for name in folders}
-    for _, held in rows.groupby("case", sort=False):
-        for name, item in _items(run, held, subjects, resolution, is_images, chosen):
-            _write(item, format, out / folders[name])
-            lesions[name] += lesion_rows(item.name, item.lesions)
-            progress.advance()
-    for name, held in rows.groupby("arm", sort=False):
-        write_table(out / folders[name] / "cases.csv", held.drop(columns=["error", "sample", "file"], errors="ignore"))
-        write_lesions(out / folders[name], lesions[name])
-        if format == "nnunet":
-            _describe_dataset(out / folders[name], held)
+        numbered = enumerate(run.trial.arm_folders().items(), _FIRST_DATASET)
+        folders = {
+            name: out / f"Dataset{k}_{folder}" if rows["arm"].nunique() > 1 else out for k, (name, folder) in numbered
+        }
+    progress = Progress(listener, "Exporting", len(rows))
+    if blind:
+        _export_blind(run, rows, format, folders, progress)
+    else:
+        _export_with_truth(run, rows, format, resolution, out, folders, device, progress)
     failed = run.cohort.dropna(subset="error")["case"].unique().tolist()
     about = {"folder": str(out), "format": format, "cases": rows["case"].nunique(), "arms": rows["arm"].nunique()}
-    return about | {"remarks": [f"These cases failed, and have no images: {', '.join(failed)}."] * bool(failed)}
+    return about | {"remarks": [f"These cases failed, and have no images: {', '.join(failed)}."] if failed else []}
 
 
-def _chosen(run: Run, cases: Sequence[str], arm: str | None) -> Any:
+def _chosen(run: Run, cases: Sequence[str], arm: str | None, must_exist: bool) -> pd.DataFrame:
     rows, cases = run.cohort[run.cohort["error"].isna()], [cases] if isinstance(cases, str) else cases
     if arm is not None and arm not in set(rows["arm"]):
         raise InputError(f"The run has no arm '{arm}'. {suggest(arm, rows['arm'].unique())}")
-    for name in cases:
+    for name in cases if must_exist else ():
         if name not in {*rows["case"], *rows["split"]}:
             raise InputError(f"The run has no case or split '{name}' with images. Name one such as test, or test-0000.")
     rows = rows if arm is None else rows[rows["arm"] == arm]
     return rows[rows["case"].isin(cases) | rows["split"].isin(cases or SPLITS)]
 
 
-def _subjects(run: Run, rows: Any) -> dict[Case, Subject | None]:
-    """Refuses cases that would come out differently now."""
+def _check_request(run: Run, rows: pd.DataFrame, format: str, resolution: str, blind: bool) -> None:
+    task = run.trial.task
+    if format not in task.EXPORT_FORMATS:
+        raise InputError(
+            f"The {task.kind} task's samples do not suit {format}. Choose from: {', '.join(task.EXPORT_FORMATS)}."
+        )
+    if blind and (format == "dicom" or resolution == "full"):
+        raise InputError(
+            "A blind export holds the items as the models see them. Choose nifti or tiff, at training resolution."
+        )
+    if resolution == "full" and not task.WHOLE_VOLUME:
+        raise InputError(f"A {task.kind} run exports the samples that its models saw. Leave the resolution out.")
+    if resolution == "full" and _are_images(run, rows).any():
+        raise InputError("This cohort is a folder of images, whose full resolution is that folder. Leave it out.")
+    if format == "dicom" and not task.WHOLE_VOLUME and _are_images(run, rows).any():
+        raise InputError("These images came from files, so they have no projections. Choose nifti or tiff.")
+    if format == "nnunet" and not blind and (rows["split"] == "test").all():
+        raise InputError("An nnU-Net data set needs training cases. Choose some, or the format nifti.")
+
+
+def _are_images(run: Run, rows: pd.DataFrame) -> pd.Series:
+    """Return which rows of the cohort are images from files, which were never scanned."""
+    files = run.trial.cohort.files
+    return rows["file"].notna() if files and files.of == "images" else pd.Series(False, rows.index)
+
+
+def _export_with_truth(
+    run: Run,
+    rows: pd.DataFrame,
+    format: str,
+    resolution: str,
+    out: Path,
+    folders: Mapping[str, Path],
+    device: str,
+    progress: Progress,
+) -> None:
+    trial, task = run.trial, run.trial.task
+    rescanned = ~_are_images(run, rows) & (resolution == "full" or format == "dicom" or task.has_own_phantom)
+    subjects = _unchanged_subjects(run, rows[rescanned]) if rescanned.any() else {}
+    voxels = next(iter(Layers.open(run.store.sample(rows["sample"].iloc[0])).values())).data.size
+    require_room(
+        0, 5 * voxels * len(rows) + rescanned.sum() * _RESCANNED_BYTES / (1 if resolution == "full" else 16), out
+    )
+    chosen, arms = choose_device(device if subjects else "cpu"), trial.arms()
+    names: dict[Any, list[str]] = {}
+    lesions, truths = list[dict[str, Any]](), list[dict[str, Any]]()
+    for name, of_case in rows.groupby("case", sort=False):
+        case = Case.named(str(name))
+        acquisitions = acquisitions_of(
+            trial.seed, task, case, map(arms.__getitem__, of_case["arm"]), chosen, subjects.get(case)
+        )
+        for row in of_case.itertuples():
+            sample = Layers.open(run.store.sample(row.sample))
+            exported = _exported(run, row, sample, resolution)
+            if rescanned[row.Index]:
+                exported, sample = _rescanned(run, exported, sample, next(acquisitions), format, resolution)
+            parts = _items(run, exported, sample) if task.EXPORTS_ITEMS else [exported]
+            for part in parts:
+                write_case(part, format, folders[row.arm])
+            names[row.Index] = [part.name for part in parts]
+            lesions += [{"arm": row.arm, **lesion} for lesion in _lesion_rows(row.case, sample)]
+            if "item" in task.output.levels:
+                truths += _write_items(run, exported, sample, format, folders[row.arm], row.arm)
+            progress.advance()
+    files = (
+        rows.drop(columns=["error", "sample", "file"], errors="ignore").assign(case=pd.Series(names)).explode("case")
+    )
+    for arm, table in files.groupby("arm", sort=False):
+        write_table(folders[arm] / "cases.csv", table)
+        if format == "nnunet":
+            _describe_dataset(run, folders[arm], table, scanner_kind(arms[arm].system))
+    for arm, table in pd.DataFrame(lesions).groupby("arm") if lesions else ():
+        write_table(folders[arm] / "lesions.csv", table.drop(columns="arm"))
+    if truths:
+        write_table(out / "truth.csv", pd.DataFrame(truths))
+
+
+def _export_blind(run: Run, rows: pd.DataFrame, format: str, folders: Mapping[str, Path], progress: Progress) -> None:
+    """The files are written in the order of hashes, so that not even their times follow the truth."""
+    for arm, of_arm in rows.sort_values("sample").groupby("arm", sort=False):
+        table = []
+        for row in of_arm.itertuples():
+            sample = Layers.open(run.store.sample(row.sample))
+            exported = replace(_exported(run, row, sample, "training"), is_test=True)
+            for targeted in _each_target(run, sample):
+                inputs, names = run.trial.task.inputs(targeted), run.trial.task.address(targeted, 0).blind_items
+                for index in np.argsort(names):
+                    arrays = {"images": inputs.images[index]}
+                    arrays |= {} if inputs.outline is None else {"outlines": inputs.outline[index].view(np.uint8)}
+                    volumes = {folder: Volume(data, inputs.grid) for folder, data in arrays.items()}
+                    write_case(replace(exported, name=names[index], volumes=volumes), format, folders[arm])
+                    known = {**inputs.metadata, **(inputs.item_metadata[index] if inputs.item_metadata else {})}
+                    table.append({"item": names[index]} | {name: known[name] for name in _TOLD_BLIND if name in known})
+            progress.advance()
+        write_table(folders[arm] / "items.csv", pd.DataFrame(table).sort_values("item"))
+
+
+def _exported(run: Run, row: Any, sample: Sample, resolution: str) -> ExportedCase:
+    trial, metadata = run.trial, sample.metadata
+    return ExportedCase(
+        row.case,
+        trial.task.export(sample),
+        trial.task.world(sample),
+        technique_note(sample_technique(trial.arm(row.arm), metadata)),
+        is_test=row.split == "test",
+        key=digest(row.sample, resolution),
+        patient=(row.group, digest(trial.seed, trial.phantom, trial.cohort.files, row.group)),
+        view=metadata["phantom"].get("view", "CC"),
+        is_synthetic="hvl_mm_al" in metadata["measures"],
+    )
+
+
+def _rescanned(
+    run: Run, exported: ExportedCase, sample: Sample, acquisition: Acquisition, format: str, resolution: str
+) -> tuple[ExportedCase, Sample]:
+    """Add what a sample does not keep: its projections, its full resolution, or a test object's raw image."""
+    task, device, spec = run.trial.task, acquisition.device, acquisition.reconstruction
+    scan = task.export_scan(acquisition)
+    projections = Projections(
+        device.get(scan.projections.counts), device.get(scan.projections.flat), scan.projections.views
+    )
+    if task.has_own_phantom and format != "dicom":
+        return replace(exported, volumes={"images": on_detector(projections.counts, projections)}), sample
+    if resolution == "full":
+        whole = dict.fromkeys(("slab_mm", "planes", "pixels", "scored_spacing_mm"))
+        spec = spec.model_copy(update=whole | {"pixel_mm": acquisition.system.detector.pixel_mm})
+        sample = sample.updated(task.simulate(replace(acquisition, reconstruction=spec, is_test=False)))
+    settings = (acquisition.phantom.grid, exported.world, spec, scan.exposure.kvp, acquisition.physics.scatter)
+    geometry = Geometry(acquisition.system, projections.views, *settings)
+    # The header states the exposure that was set, which a faulty tube did not deliver.
+    exposure = asdict(scan.exposure) | {"mas": sample.metadata["measures"]["mas"]}
+    volumes = task.export(sample) if task.WHOLE_VOLUME else {}
+    return replace(exported, volumes=volumes, scan=(projections, geometry, exposure)), sample
+
+
+def _each_target(run: Run, sample: Sample) -> list[Sample]:
+    return [for_target(sample, target) for target in run.trial.task.targets(sample)] or [sample]
+
+
+def _items(run: Run, exported: ExportedCase, sample: Sample) -> list[ExportedCase]:
+    """Cut each of a case's volumes into its items."""
+    names, grid = run.trial.task.address(sample, 0).items, run.trial.task.inputs(sample).grid
+    parts = {folder: np.split(volume.data, len(names)) for folder, volume in exported.volumes.items()}
+    return [
+        replace(exported, name=name, volumes={folder: Volume(arrays[index], grid) for folder, arrays in parts.items()})
+        for index, name in enumerate(names)
+    ]
+
+
+def _write_items(
+    run: Run, exported: ExportedCase, sample: Sample, format: str, folder: Path, arm: str
+) -> Iterator[dict[str, Any]]:
+    """Write each item that a model would give a score, and yield its row of truth.csv."""
+    task = run.trial.task
+    for targeted in _each_target(run, sample):
+        inputs, names = task.inputs(targeted), task.address(targeted, 0).items
+        for name, image, truth in zip(names, inputs.images, task.item_truth(targeted).tolist(), strict=True):
+            if format != "dicom":
+                write_case(replace(exported, name=name, volumes={"items": Volume(image, inputs.grid)}), format, folder)
+            yield {"item": name, "arm": arm, "score": truth}
+
+
+def _lesion_rows(case: str, sample: Sample) -> list[dict[str, Any]]:
+    """Return each simulated lesion, with the indices from 0 of its centre in the exported image."""
+    return [
+        {"case": case, **{name: lesion[name] for name in ("kind", "shape", "radius_mm")}}
+        | dict(zip(("plane", "row", "column"), lesion["index"], strict=True))
+        for lesion in sample.metadata.get("lesions", ())
+        if "index" in lesion
+    ]
+
+
+def _unchanged_subjects(run: Run, rows: pd.DataFrame) -> dict[Case, Subject | None]:
+    """Return the cohort's cases, and refuse any that would be simulated otherwise now."""
     subjects, arms = find_subjects(run.trial), run.trial.arms()
     for row in rows.drop_duplicates("case").itertuples():
         subject = subjects.get(case := Case.named(row.case))
@@ -151,119 +300,25 @@ def _subjects(run: Run, rows: Any) -> dict[Case, Subject | None]:
     return subjects
 
 
-def _items(
-    run: Run, rows: Any, subjects: Mapping[Case, Subject | None], resolution: str, is_images: bool, device: Device
-) -> Iterator[tuple[str, _Item]]:
-    """One case in each arm. With ``subjects`` it is scanned again."""
-    trial, case = run.trial, Case.named(rows["case"].iloc[0])
-    visits = acquisitions_of(trial.seed, trial.task, case, map(trial.arm, rows["arm"]), device, subjects.get(case))
-    for row in rows.itertuples():
-        sample, scan = Sample(run.store.sample(row.sample)), None
-        layers = {name: read_layer(sample.path, name) for name in _FOLDERS}
-        lesions = sample.metadata.get("lesions", ())
-        if subjects:
-            arm = next(visits)
-            phantom, made, stages = arm.phantom, arm.scan(), arm.stages
-            spec, height_mm = arm.reconstruction, arm.system.support_height_mm
-            if resolution == "full":
-                whole = dict.fromkeys(("slab_mm", "planes", "pixels", "scored_spacing_mm"))
-                spec = spec.model_copy(update=whole | {"pixel_mm": arm.system.detector.pixel_mm})
-                layers = make_sample(phantom, made.projections, height_mm, spec, device, stages)
-                lesions = [each.metadata_on(layers["image"].grid) for each in phantom.lesions]
-            views = made.projections.views
-            images = Projections(device.get(made.projections.counts), device.get(made.projections.flat), views)
-            scan = (
-                images,
-                Geometry(arm.system, views, phantom.grid, sample.world, spec, made.exposure.kvp, arm.physics.scatter),
-                asdict(made.exposure),
-            )
-        layers |= {
-            name: Volume(is_mostly(layers[name]).view(np.uint8), layers[name].grid) for name in ("truth", "breast")
-        }
-        group = (row.group, digest(trial.seed, trial.phantom, trial.cohort.files, row.group))
-        view = sample.metadata["phantom"].get("view", "CC")
-        key = digest(row.sample, resolution)
-        note = technique_note(sample_technique(trial.arm(row.arm), sample.metadata))
-        yield row.arm, _Item(row.case, key, group, view, sample.world, layers, scan, not is_images, lesions, note)
-
-
-def _simulated(folder: Path) -> _Item:
+def _simulated(folder: Path) -> ExportedCase:
     stack, path = read_stack(folder), folder / "reconstruction.nii.gz"
     if stack.geometry is None or stack.flat is None:
         raise InputError(f"{folder} lacks projections/flat.nii. Restore it, or simulate the scan again.")
     key, world, layers = content_hash(folder / "projections"), stack.geometry.world, {}
     if path.is_file():
-        layers["image"] = Volume(read_image(path).planes, stack.geometry.reconstruction.grid(stack.geometry.box))
+        layers["images"] = Volume(read_image(path).planes, stack.geometry.reconstruction.grid(stack.geometry.box))
     scan = (
         Projections(stack.values, stack.flat, stack.geometry.views),
         stack.geometry,
         read_json(folder / "exposure.json"),
     )
-    return _Item("scan", key, ("phantom", key), "CC", world, layers, scan, note=stack.geometry.note())
+    return ExportedCase("scan", layers, world, stack.geometry.note(), scan=scan, key=key, patient=("phantom", key))
 
 
-def _write(item: _Item, format: str, folder: Path) -> None:
-    paths = {layer: folder / _FOLDERS[layer] / f"{item.name}{_ENDINGS[format]}" for layer in _FOLDERS}
-    if format == "dicom":
-        _write_dicom(item, paths, folder / "projections" / (item.name if "truth" in item.layers else ""))
-        return
-    if format == "nnunet":
-        part = "Ts" if item.name.startswith("test") else "Tr"
-        paths = {"image": folder / f"images{part}" / f"{item.name}_0000.nii.gz"}
-        paths["truth"] = folder / f"labels{part}" / f"{item.name}.nii.gz"
-    for layer in paths.keys() & item.layers.keys():
-        write_volume(paths[layer], item.layers[layer], item.world, item.note if layer == "image" else "")
-    if item.scan and format != "nnunet":
-        made = item.scan[0]
-        grid = Grid(made.counts.shape, (1, made.views.pixel_mm, made.views.pixel_mm), (0, 0, 0))
-        for name, images in (("projections", made.counts), ("flat-fields", made.flat)):
-            write_volume(folder / name / paths["image"].name, Volume(images, grid), OUR_WORLD)
-
-
-def _write_dicom(item: _Item, paths: Mapping[str, Path], projections: Path) -> None:
-    from deepvct.engine.formats import dicom_out
-
-    study = dicom_out.Study(item.key, *item.group, item.view, item.is_synthetic)
-    if item.scan and item.scan[1].system.is_ct:
-        raise InputError("Our DICOM files are of mammography and tomosynthesis. Export a CT scan as nifti or tiff.")
-    if item.scan:
-        made, geometry, exposure = item.scan
-        system, (passed, views) = geometry.system, _centred(made)
-        technique = dicom_out.Technique(
-            **{name: exposure[name] for name in ("kvp", "mas", "hvl_mm_al", "air_kerma_mgy", "mgd_mgy")},
-            **system.tube.model_dump(include={"anode", "filter", "filter_mm"}),
-            thickness_mm=geometry.box.size_mm[0],
-            support_height_mm=system.support_height_mm,
-            pivot_mm=getattr(system.path, "pivot_mm", 0.0),
-            pixel_mm=views.pixel_mm,
-            sources_mm=views.source,
-            tilts_deg=np.degrees(np.arctan2(-views.row_step[:, 0], views.row_step[:, 1])),
-        )
-        own = replace(geometry, views=views).plain(rows_reversed=True)
-        dicom_out.write_projections(projections, passed, study, technique, own)
-    if "image" in item.layers:
-        count = len(item.scan[0].views) if item.scan else 0
-        planes = dicom_out.write_planes(paths["image"], item.layers["image"], study, item.world, item.note, count)
-    for layer in item.layers.keys() & {"truth", "breast"}:
-        dicom_out.write_segmentation(paths[layer], item.layers[layer].data, planes, study, layer == "breast")
-
-
-def _centred(made: Projections) -> tuple[list[np.ndarray], ProjectionGeometry]:
-    """Each view over its flat field, with air added until it is centred on the chest wall, as any reader assumes."""
-    views, (rows, columns) = made.views, made.views.shape
-    above, inner = (
-        float(-views.corner[0] @ step[0]) / views.pixel_mm**2 for step in (views.row_step, views.column_step)
-    )
-    lead, beside = round(rows - 2 * above), max(round(-inner), 0)
-    padding = ((max(lead, 0), max(-lead, 0)), (beside, 0))
-    passed = (counts / np.maximum(flat, 1e-30) for counts, flat in zip(made.counts, made.flat, strict=True))
-    whole = views.cropped((-max(lead, 0), -beside), (rows + abs(lead), columns + beside))
-    return [np.pad(image, padding, constant_values=1) for image in passed], whole
-
-
-def _describe_dataset(folder: Path, rows: Any) -> None:
+def _describe_dataset(run: Run, folder: Path, rows: pd.DataFrame, modality: str) -> None:
     """splits_final.json keeps nnU-Net to our own validation cases, once it is copied to the preprocessed folder."""
     names = {split: rows.loc[rows["split"] == split, "case"].tolist() for split in SPLITS}
-    about = {"channel_names": {"0": "tomosynthesis"}, "labels": {"background": 0, "dense": 1}, "file_ending": ".nii.gz"}
+    labels = {"background": 0} | {name.split()[0]: k for k, name in enumerate(run.trial.task.output.classes[1:], 1)}
+    about = {"channel_names": {"0": modality}, "labels": labels, "file_ending": ".nii.gz"}
     write_json(folder / "dataset.json", about | {"numTraining": len(names["train"]) + len(names["validation"])})
     write_json(folder / "splits_final.json", [{"train": names["train"], "val": names["validation"]}])

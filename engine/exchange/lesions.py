@@ -20,7 +20,22 @@ _NO_SCALE = "The image states no spacing, so lengths are in pixels. --spacing-mm
 
 
 def features(image: str | Path, mask: str | Path, spacing_mm: Spacing = None, label: Label = None) -> dict[str, Any]:
-    """The 23 features of the lesion that a mask marks, or one ``label`` of it, by number or by name."""
+    """Compute the 23 features of the lesion that a mask marks.
+
+    Parameters
+    ----------
+    image, mask
+        The files of a 2D or 3D image and of its mask.
+    spacing_mm
+        As for `read_image`.
+    label
+        Which label or segment of the mask is the lesion, by number or by name.
+
+    Returns
+    -------
+    dict
+        ``features`` by name, with lengths in mm; the lesion's number of ``voxels``; and ``remarks``.
+    """
     given, marks = read_grey(image, spacing_mm), read_mask(mask, label)
     volume, remarks = _volume(given)
     if not marks.data.any():
@@ -36,7 +51,33 @@ def segment(
     width_mm: float = 7.0,
     spacing_mm: Spacing = None,
 ) -> dict[str, Any]:
-    """Segment the lesion at a voxel, given by its indices in the array's order, and perhaps write its mask."""
+    """Segment the lesion at a seed point by its radial gradient index.
+
+    Parameters
+    ----------
+    image
+        The file of a 2D or 3D image.
+    seed
+        The indices of a voxel in the lesion, in the array's order.
+    out
+        A new file for the mask.
+    weight, width_mm
+        The shape (``"gaussian"``, ``"cube"`` or ``"cone"``) and width of the weight around the seed.
+    spacing_mm
+        As for `read_image`.
+
+    Returns
+    -------
+    dict
+        ``rgi``, the index of the chosen outline, from -1 to 1, and what `features` returns for it.
+
+    Examples
+    --------
+    >>> y, x = np.mgrid[-32:32, -32:32]
+    >>> np.save("disc.npy", np.exp(-((np.hypot(y, x) / 10) ** 8)))
+    >>> segment("disc.npy", (32, 32), spacing_mm=0.5)["rgi"] > 0.95
+    True
+    """
     if out:
         check_ending(Path(out))
         require_new(Path(out))

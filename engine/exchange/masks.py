@@ -19,11 +19,13 @@ from deepvct.engine.formats.patients import patient_column, patient_of_file, pat
 from deepvct.engine.formats.placement import placed
 from deepvct.engine.formats.tables import CASE, Row, read_table
 from deepvct.engine.formats.volumes import Image, check_size
+from deepvct.engine.results.comparisons import by_seed_and_group, compare_headlines, split
 from deepvct.engine.spec import parse
-from deepvct.engine.tasks.density import TASK, measure
-from deepvct.engine.tasks.spec import Density
-from deepvct.engine.trial.comparisons import by_seed_and_group, compare_headlines, split
+from deepvct.engine.tasks.density.task import Density
 from deepvct.engine.volume import Grid, Volume, lattice_offset, resampled
+
+_METRICS = [metric for metric in Density.METRICS if not metric.name.startswith("auc_")]
+"""Those of one case, and not the pooled ones."""
 
 
 def score(
@@ -38,12 +40,14 @@ def score(
     by: str | None = None,
     patient: str | None = None,
 ) -> dict[str, Any]:
-    """Two files, or two folders whose files are paired by name. An undefined figure is NaN.
+    """Score predicted masks against true ones.
 
     Parameters
     ----------
+    truth
+        A mask's file, or a folder of them.
     prediction
-        Masks, or probabilities, which are positive from ``threshold`` up.
+        The same for the masks or probabilities to score. Files in folders are paired by name.
     versus
         Other predictions for the same folder, to compare with in pairs.
     outline
@@ -51,9 +55,26 @@ def score(
     label
         What is positive in files of several labels, segments or layers: a number or a name, or several. Where one
         side holds plain masks, they are taken as that label's.
+    threshold
+        The least probability that is positive.
+    fn_weight
+        The weight of false negatives in the Tversky index. False positives weigh 1 less this.
     table, by, patient
         A table with the column ``case``; its column to split Dice by; and its column of patients, if that has no
         usual name.
+
+    Returns
+    -------
+    dict
+        Each metric, such as ``dice``; an undefined one is NaN. For folders these are means over patients, with
+        ``intervals``, a row in ``cases`` for each file, and ``remarks``.
+
+    Examples
+    --------
+    >>> np.save("truth.npy", np.tril(np.ones((4, 4), np.uint8)))
+    >>> np.save("guess.npy", np.triu(np.ones((4, 4), np.uint8)))
+    >>> round(score("truth.npy", "guess.npy")["dice"], 6)
+    0.4
     """
     if not 0 < threshold < 1:
         raise InputError(f"The threshold is a probability between 0 and 1, but is {threshold}. Change it.")
@@ -92,10 +113,10 @@ def score(
         if label is not None:
             check_numbers(sets["truth"].open(truths[name]), sets[model].open(files[model][name]), label)
         counts = _count(known, sets[model].read(files[model][name]), inside, threshold)
-        values = measure(task, counts, metrics.level_at(threshold))
-        rows.append({"case": name, "model": model} | {each.name: float(values[each.name]) for each in TASK.metrics})
+        values = task.measure(counts, metrics.level_at(threshold))
+        rows.append({"case": name, "model": model} | {each.name: float(values[each.name]) for each in _METRICS})
     if not is_many:
-        return {each.name: rows[0][each.name] for each in TASK.metrics} | ({"remarks": notes} if notes else {})
+        return {each.name: rows[0][each.name] for each in _METRICS} | ({"remarks": notes} if notes else {})
     cases = pd.DataFrame(rows).assign(arm="", seed=0, error=None)
     cases = cases.merge(columns, on="case")
     found = _summarise(cases, by)
@@ -107,12 +128,12 @@ def score(
 
 def _summarise(cases: pd.DataFrame, by: str | None) -> dict[str, Any]:
     first = cases[cases["model"] == "prediction"]
-    means = {m.name: mean_estimate(by_seed_and_group(first, m.name).to_numpy(), m.bounds) for m in TASK.metrics}
+    means = {m.name: mean_estimate(by_seed_and_group(first, m.name).to_numpy(), m.bounds) for m in _METRICS}
     found: dict[str, Any] = {name: each.value for name, each in means.items()}
     found["intervals"] = {name: each._asdict() for name, each in means.items()}
     if len(first) < len(cases):
-        fixed = pd.DataFrame(columns=["model", "kind", "arm", "source", "source_arm"]).assign(is_network=False)
-        table = compare_headlines(cases, fixed, {"": {}}, TASK.metrics)
+        fixed = pd.DataFrame(columns=["model"]).assign(is_network=False)
+        table = compare_headlines(cases, fixed, {"": {}}, _METRICS)
         found["comparisons"] = table.drop(columns=["arm", "other_arm", "seeds"]).to_dict("records")
     if by:
         groups, tests = (each.drop(columns="arm").to_dict("records") for each in split(cases, "dice", "by", (0, 1)))

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from deepvct.engine.analysis.counts import quantise
+from deepvct.engine.analysis.resizing import resized
 from deepvct.engine.errors import InputError
 from deepvct.engine.exchange.model_choice import best_model, domain_of
 from deepvct.engine.formats.files import require_new
@@ -13,17 +15,19 @@ from deepvct.engine.formats.images import Spacing, read_grey
 from deepvct.engine.formats.masks import Label, read_mask
 from deepvct.engine.formats.volumes import OUR_WORLD, Image, check_ending, turned, write_volume
 from deepvct.engine.kernels.device import choose_device
-from deepvct.engine.learning.background import best_mirroring, mirrored, misfit
-from deepvct.engine.learning.domain import Description, Domain, describe_volume
-from deepvct.engine.learning.examples import Example, resized
-from deepvct.engine.learning.models import Model, read_card_data
-from deepvct.engine.learning.spec import PositionPrior, UNet
+from deepvct.engine.models.background import background_of, best_mirroring, mirrored, misfit
+from deepvct.engine.models.breast_volume import BreastVolume
+from deepvct.engine.models.data import ModelInput
+from deepvct.engine.models.domain import Description, Domain, describe_volume
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.imported import as_reconstructed, check_scale, near_grid, seat
-from deepvct.engine.tasks.catalogue import study_of
-from deepvct.engine.tasks.study import CaseFiles
-from deepvct.engine.tasks.trained import StudyModel
-from deepvct.engine.trial.imported import stated_technique
-from deepvct.engine.volume import Volume, resampled, triple
+from deepvct.engine.reconstruction.spec import Reconstructor
+from deepvct.engine.results.trained import TrainedModel
+from deepvct.engine.runner.imported import stated_technique
+from deepvct.engine.tasks.base import CaseFiles
+from deepvct.engine.tasks.scores import log_odds_of
+from deepvct.engine.tasks.segmentation import SegmentationTask, with_labels
+from deepvct.engine.volume import Volume, resampled
 
 _MARK = "DeepVCT: extrapolated beyond what the model learnt on"
 _UNTRUSTED = "Do not trust this result: the image is unlike those that the model learnt on."
@@ -44,83 +48,110 @@ def predict(
     extrapolate: bool = False,
     label: Label = None,
 ) -> dict[str, Any]:
-    """Write the mask of dense tissue, and perhaps its probability, on the image's own voxels. Returns the density.
-
-    A risk-map or lesion-roi model writes its classes instead.
+    """Apply a trained model to an image, and write its mask on the image's own voxels.
 
     Parameters
     ----------
     model
         A model's folder, or a run for the model that did best on its validation cases.
+    image
+        A reconstructed volume for a density model, a projection for a risk map, or slices around a tumour.
+    out, probability
+        New files for the mask or the classes, and for the probability from 0 to 1.
     outline, label
         For a density model, a mask of the breast, and which of its labels are breast. By default it is estimated.
+    spacing_mm
+        For a file that does not state it: one number, or (z, y, x).
+    device
+        "cpu", "cuda" or "auto".
     extrapolate
-        Go on though the image is unlike those that the model learnt on, which is otherwise refused. The result lists
-        the differences under ``outside_training``, and the files' headers are marked.
+        Go on though the image is unlike those that the model learnt on, which is otherwise refused. The files' headers
+        are then marked.
+
+    Returns
+    -------
+    dict
+        The ``model`` that was used, the differences ``outside_training``, and ``remarks``. A density model adds the
+        ``density`` as a fraction and volumes in mL; another the number of ``pixels`` in each class.
     """
-    targets = [Path(each) for each in (out, probability) if each]
+    targets = [Path(path) for path in (out, probability) if path]
     for target in targets:
         check_ending(target)
         require_new(target)
-    if len({each.absolute() for each in targets}) < len(targets):
+    if len({path.absolute() for path in targets}) < len(targets):
         raise InputError(f"The mask and the probability would both be {out}. Give each a name of its own.")
     if label is not None and not outline:
         raise InputError("The label chooses within an outline's file. Give the outline, or leave the label out.")
     folder = best_model(Path(model))
-    is_study, given = "task" in read_card_data(folder), read_grey(image, spacing_mm)
-    if is_study and outline:
+    trained, source_image = TrainedModel.load(folder), read_grey(image, spacing_mm)
+    if not trained.card.model.READS_IMAGES:
+        raise InputError(f"{folder} holds a prior, which never sees the image. Choose another model.")
+    domain, is_volume = domain_of(folder, trained.card), "source_mm" in trained.card.operating_point
+    if outline and not is_volume:
         raise InputError(f"Only a density model takes an outline, so {outline} would not be used. Leave it out.")
-    if is_study:
-        found = _by_study(folder, given, targets, device, extrapolate)
+    if is_volume:
+        breast = read_mask(outline, label) if outline else None
+        result = _density(trained, domain, source_image, breast, targets, device, extrapolate)
     else:
-        found = _density(folder, given, read_mask(outline, label) if outline else None, targets, device, extrapolate)
-    warning = [_UNTRUSTED] * bool(found["outside_training"])
-    return found | {"model": str(folder), "remarks": [*given.remarks, *found.get("remarks", ()), *warning]}
+        result = _classes(trained, domain, source_image, targets, device, extrapolate)
+    warning = [_UNTRUSTED] if result["outside_training"] else []
+    return result | {"model": str(folder), "remarks": [*source_image.remarks, *result.get("remarks", ()), *warning]}
 
 
 def _density(
-    folder: Path, given: Image, outline: Image | None, targets: list[Path], device: str, extrapolate: bool
+    trained: TrainedModel,
+    domain: Domain | None,
+    source_image: Image,
+    outline: Image | None,
+    targets: list[Path],
+    device: str,
+    extrapolate: bool,
 ) -> dict[str, Any]:
-    trained = Model.load(folder)
-    card, domain = trained.card, domain_of(folder, trained.card.training)
-    if isinstance(card.model, PositionPrior):
-        raise InputError(f"{folder} holds the position prior, which never sees the image. Choose another model.")
-    around_slab_mm = _thickness_around_slab(domain, given)
-    seated = seat(given, outline, around_slab_mm)
-    whole = card.reconstruction.model_copy(update={"slab_mm": None, "planes": None})
+    card, point, background = trained.card, trained.card.operating_point, background_of(trained.weights)
+    around_slab_mm = _thickness_around_slab(domain, source_image)
+    seated = seat(source_image, outline, around_slab_mm)
+    learnt_on = {
+        name: value for name, value in (card.reconstruction or {}).items() if name in Reconstructor.model_fields
+    }
+    whole = Reconstructor(**learnt_on | {"slab_mm": None, "planes": None})
     grid = near_grid(whole.grid(seated.box), seated.image.grid)
     values, inside = as_reconstructed(seated.image, grid), resampled(seated.outline, grid) > 0.5
     if not inside.any() or np.median(values[inside]) <= 0:
-        raise InputError(f"The breast in {given.source} is not brighter than 0. Give attenuation, with air 0.")
-    side = (grid.low_mm + grid.high_mm * (1, 1, 0)) / (2, 2, 1)
-    source = triple((side + card.source_mm - grid.origin_mm) / grid.spacing_mm)
-    example, own_mm = Example(values, inside, grid.spacing_mm, source), seated.image.grid.spacing_mm
-    example = mirrored(example, axes := best_mirroring(trained.tensors, example))
-    description: dict[str, Any] = describe_volume(example) | {"misfit": misfit(trained.tensors, example)}
-    description |= {"plane_spacing_mm": own_mm[0], "pixel_mm": max(own_mm[1:])}
+        raise InputError(f"The breast in {source_image.source} is not brighter than 0. Give attenuation, with air 0.")
+    metadata = {"source_mm": (grid.low_mm + grid.high_mm * (1, 1, 0)) / (2, 2, 1) + point["source_mm"]}
+    volume, native_mm = (
+        BreastVolume.of(ModelInput(values[None], grid, inside[None], metadata)),
+        seated.image.grid.spacing_mm,
+    )
+    volume = mirrored(volume, axes := best_mirroring(background, volume))
+    description: dict[str, Any] = describe_volume(volume) | {"misfit": misfit(background, volume)}
+    description |= {"plane_spacing_mm": native_mm[0], "pixel_mm": max(native_mm[1:])}
     if not around_slab_mm:
         description["thickness_mm"] = description["imaged_mm"]
-    is_standardised = isinstance(card.model, UNet) and card.model.network != "fast"
+    is_standardised = not getattr(card.model, "reads_features", True)
     is_absolute = not (is_standardised or getattr(card.model, "normalise", False))
-    differences = _differences(domain, description, given, is_absolute)
-    _refuse(differences, given, extrapolate)
-    log_odds = np.flip(trained.predictor(choose_device(device).kind)(example), axes)
-    chance = resampled(Volume(special.expit(log_odds.astype(np.float32)), grid), seated.image.grid, inside)
-    chance *= seated.outline.data
-    mask, breast = chance >= np.float32(card.threshold * (1 - 1e-6)), int(seated.outline.data.sum())
-    for target, data in zip(targets, (mask.view(np.uint8), chance), strict=False):
-        stored = turned(Volume(data, seated.image.grid), seated.world, (given.world or OUR_WORLD).axes)
+    differences = _differences(domain, description, source_image, is_absolute)
+    _refuse(differences, source_image, extrapolate)
+    output = trained.predictor(choose_device(device).kind)(
+        ModelInput(volume.image[None], grid, volume.inside[None], metadata)
+    )
+    log_odds = np.flip(quantise(log_odds_of(output, point)[0]), axes)
+    probabilities = resampled(Volume(special.expit(log_odds.astype(np.float32)), grid), seated.image.grid, inside)
+    probabilities *= seated.outline.data
+    mask, breast = probabilities >= np.float32(point["threshold"] * (1 - 1e-6)), int(seated.outline.data.sum())
+    for target, data in zip(targets, (mask.view(np.uint8), probabilities), strict=False):
+        stored = turned(Volume(data, seated.image.grid), seated.world, (source_image.world or OUR_WORLD).axes)
         write_volume(target, *stored, _MARK if differences else "")
-    voxel_ml, dense = seated.image.grid.voxel_ml, float(chance.sum(dtype=float))
+    voxel_ml, dense = seated.image.grid.voxel_ml, float(probabilities.sum(dtype=float))
     remarks = [] if outline else ["The breast's outline was estimated from the image."]
-    remarks += ["The breast was read mirrored, to lie as the training ones did."] * bool(axes)
+    remarks += ["The breast was read mirrored, to lie as the training ones did."] if axes else []
     return {
         "density": dense / breast,
-        "validation_error_pp": card.density_error_pp,
+        "validation_error_pp": point.get("density_error_pp"),
         "mask_density": int(mask.sum()) / breast,
         "dense_ml": dense * voxel_ml,
         "breast_ml": breast * voxel_ml,
-        "threshold": card.threshold,
+        "threshold": point["threshold"],
         "outside_training": differences,
         "remarks": [*remarks, _ABSOLUTE] if is_absolute else remarks,
     }
@@ -135,30 +166,40 @@ def _thickness_around_slab(domain: Domain | None, image: Image) -> float | None:
     return float(np.mean(domain.ranges["thickness_mm"])) if is_slab else None
 
 
-def _by_study(folder: Path, given: Image, targets: list[Path], device: str, extrapolate: bool) -> dict[str, Any]:
-    """The classes and the lesions' probability, stretched back onto the image's own pixels."""
-    trained = StudyModel.load(folder)
-    task, study = trained.card.task, study_of(trained.card.task)
-    if trained.card.model.kind != "segmenter" or study.import_sample is None:
-        raise InputError(f"{folder} holds no network that labels pixels. For an acr run, use 'deepvct acr'.")
-    if not study.is_sliced:
-        check_scale(given.source, given.volume().grid)
-    sample, shape = study.import_sample(task, CaseFiles(given)), given.planes.shape
-    description = study.describe(sample)
+def _classes(
+    trained: TrainedModel,
+    domain: Domain | None,
+    source_image: Image,
+    targets: list[Path],
+    device: str,
+    extrapolate: bool,
+) -> dict[str, Any]:
+    """Write the classes and the lesions' probability, stretched back onto the image's own pixels."""
+    if not isinstance(task := trained.task, SegmentationTask):
+        raise InputError(
+            f"That model is of the {task.kind} task, and labels no pixels. For an acr run, use 'deepvct acr'."
+        )
+    if not task.output.side:
+        check_scale(source_image.source, source_image.volume().grid)
+    sample, shape = task.import_case(CaseFiles(source_image), Reconstruction()), source_image.planes.shape
+    description = task.describe(sample)
     if "side_mm" in description:
         del description["side_pixels"]
     if "pixel_mm" in description:
-        description["pixel_mm"] = max(given.volume().grid.spacing_mm[1:])
-    differences = _differences(domain_of(folder, trained.card.training), description, given, False)
-    _refuse(differences, given, extrapolate)
-    found = trained.predictor(choose_device(device).kind)(sample)
-    grid = given.frame()
+        description["pixel_mm"] = max(source_image.volume().grid.spacing_mm[1:])
+    differences = _differences(domain, description, source_image, False)
+    _refuse(differences, source_image, extrapolate)
+    result = with_labels(trained.sample_predictor(choose_device(device).kind)(sample))
+    grid = source_image.frame()
     nearest = np.ix_(
-        *(((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(shape, found["labels"].grid.shape, strict=True))
+        *(((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(shape, result["labels"].grid.shape, strict=True))
     )
-    labels, chance = found["labels"].data[nearest], resized(found["probability"].data.astype(np.float32), shape)
-    for target, data in zip(targets, (labels, chance), strict=False):
-        write_volume(target, Volume(data, grid), given.world or OUR_WORLD, _MARK if differences else "")
+    labels, probabilities = (
+        result["labels"].data[nearest],
+        resized(result["probability"].data.astype(np.float32), shape),
+    )
+    for target, data in zip(targets, (labels, probabilities), strict=False):
+        write_volume(target, Volume(data, grid), source_image.world or OUR_WORLD, _MARK if differences else "")
     return {"task": task.kind, "pixels": np.bincount(labels.ravel()).tolist(), "outside_training": differences}
 
 

@@ -12,9 +12,9 @@ from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import source_positions, system_views, views_of
 from deepvct.engine.imaging.spec import System, load_system
 from deepvct.engine.phantoms.phantom import seated_grid
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.focus import Focus, focus_of_readings
 from deepvct.engine.reconstruction.methods import resolves_depth
-from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.spec import parse
 
 _SAME_ANGLE_DEG = 0.1

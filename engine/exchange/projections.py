@@ -16,7 +16,8 @@ from deepvct.engine.formats.volumes import World, shape_text, write_volume
 from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.imaging.spec import System, technique_of
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.reconstruction.spec import Reconstructor
+from deepvct.engine.registry import parse_plugin
 from deepvct.engine.spec import parse
 from deepvct.engine.volume import Grid, Volume
 
@@ -33,7 +34,7 @@ class Geometry:
     views: ProjectionGeometry
     box: Grid
     world: World
-    reconstruction: Reconstruction
+    reconstruction: Reconstructor
     kvp: float | None = None
     has_scatter: bool = True
     """CT's corrections need these two."""
@@ -67,7 +68,7 @@ class Geometry:
             views = ProjectionGeometry(first, others[0], others[1], others[2], (shape[1], shape[2]))
             box = Grid.from_corner((1, 1, 1), data["object"]["size_zyx_mm"], data["object"]["low_zyx_mm"])
             system, spec = parse(System, data["system"], str(source)), data["reconstruction"]
-            world, spec = World.from_plain(data["world"]), parse(Reconstruction, spec, str(source))
+            world, spec = World.from_plain(data["world"]), parse_plugin(Reconstructor, spec)
             made = cls(system, views, box, world, spec, **data.get("beam", {}))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The geometry in {source} is damaged ({error!r}). Write the projections again.") from None

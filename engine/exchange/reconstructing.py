@@ -17,10 +17,10 @@ from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.spec import System, load_system
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.reconstruction.methods import reconstruct_regions
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.runner.estimate import require_room, scan_bytes
 from deepvct.engine.spec import parse
 from deepvct.engine.trial.idle import check_scan_settings
-from deepvct.engine.trial.plan import require_room, scan_bytes
+from deepvct.engine.trial.keys import assign
 from deepvct.engine.trial.spec import Arm
 
 VALUES = ("auto", "counts", "line-integrals")
@@ -42,23 +42,37 @@ def reconstruct_files(
     device: str = "auto",
     focus: str = "check",
 ) -> dict[str, Any]:
-    """Reconstruct a folder or a stack of views, and write the volume. Returns its size, and ``remarks``.
+    """Reconstruct projections from files, and write the volume.
 
     Parameters
     ----------
+    projections
+        A folder of views, or one file with a stack of them.
+    out
+        A new file for the volume.
     system, geometry
-        The scanner, and whether the files' own headers or it decide where the two differ.
+        The scanner, and whether the files' own ``"headers"`` or the ``"system"`` decide where the two differ.
     settings
         Changes to the `Reconstruction`, which is otherwise that of `simulate`.
+    thickness_mm
+        The compressed breast's thickness, in place of the files' own.
     flat
         The counts with no object in the beam: a file, or a number.
     values
         ``"counts"``, ``"line-integrals"``, or ``"auto"`` to tell them by their size.
     spacing_mm
         The side of a pixel, in place of the files' own.
+    device
+        As for `run`.
     focus
         What to do where the images are not in focus with the stated geometry: ``"check"`` refuses them, ``"choose"``
         takes the reading that is in focus, and ``"ignore"`` does not look.
+
+    Returns
+    -------
+    dict
+        The volume's ``file``, its ``shape`` and ``spacing_mm`` in the order (z, y, x), the number of ``views``, the
+        ``method``, the ``device`` and ``remarks``.
     """
     out, chosen = Path(out), choose_device(device)
     for name, given, known in (("values", values, VALUES), ("geometry", geometry, GEOMETRIES), ("focus", focus, FOCUS)):
@@ -93,9 +107,12 @@ def reconstruct_files(
         locator = Locator(headers, scanner, spacing_mm or stack.pixel_mm, focus)
         made, layout = locator.locate(counts, air, thickness_mm)
         remarks += locator.remarks
-    spec = parse(Reconstruction, layout.reconstruction.model_dump() | dict(settings or {}), under="reconstruction")
-    asked = [f"reconstruction.{key}" for key in settings or {}]
-    check_scan_settings(Arm(system=layout.system, reconstruction=spec), asked)
+    data = {"system": layout.system, "reconstruction": layout.reconstruction.model_dump()}
+    asked = {f"reconstruction.{key}": value for key, value in (settings or {}).items()}
+    for key, value in asked.items():
+        assign(data, key, value)
+    check_scan_settings(arm := parse(Arm, data), asked)
+    spec = arm.reconstruction
     require_room(scan_bytes(layout.box, layout.views, spec.grid(layout.box), spec), 0, out)
     kvp = layout.kvp or 0
     (volume,) = reconstruct_regions(made, layout.box, layout.system, kvp, spec, [spec.grid(layout.box)], chosen)

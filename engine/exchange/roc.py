@@ -27,10 +27,32 @@ def roc(
     positive: str | None = None,
     patient: str | None = None,
 ) -> dict[str, Any]:
-    """Each score's AUC with DeLong's 95% interval, and DeLong's paired test of each two. A higher score is positive.
+    r"""Compute each score's AUC with DeLong's 95% interval, and DeLong's paired test of each two scores.
 
-    A row that lacks the truth or any score is left out, and counted. An undefined figure is NaN. Where a patient has
-    several rows, the intervals and tests allow for that. ``patient`` names that column, if its name is no usual one.
+    Parameters
+    ----------
+    table
+        A CSV file or a workbook. A row that lacks the truth or any score is left out, and counted.
+    truth
+        The column of the two classes.
+    scores
+        One column of scores, or several. A higher score is positive.
+    positive
+        The positive class, where its name does not tell.
+    patient
+        The column of patients, if it has no usual name. The intervals and tests allow for several rows a patient.
+
+    Returns
+    -------
+    dict
+        ``scores`` has ``auc``, ``ci_low`` and ``ci_high`` for each column, and ``comparisons`` has ``difference``,
+        ``p_value`` and ``p_holm`` for each pair. An undefined figure is NaN.
+
+    Examples
+    --------
+    >>> _ = Path("cases.csv").write_text("cancer,score\n0,0.1\n0,0.6\n1,0.4\n1,0.9\n")
+    >>> roc("cases.csv", "cancer", "score")["scores"]["score"]["auc"]
+    0.75
     """
     names = [scores] if isinstance(scores, str) else list(scores)
     if not names or len(set(map(plain_name, names))) < len(names):

@@ -49,14 +49,6 @@ def read_bundle(path: Path) -> dict[str, Layers]:
     }
 
 
-def is_whole_bundle(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as file:
-            return file.testzip() is None
-    except _FAULTS:
-        return False
-
-
 def _read(path: Path, case: str, name: str, grid: dict) -> Volume:
     try:
         with zipfile.ZipFile(path) as file, file.open(f"{case}/{name}.npy") as stream:

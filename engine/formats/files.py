@@ -20,14 +20,17 @@ PARTIAL = ".partial-"
 def replacing(target: Path) -> Iterator[Path]:
     """Give a path beside ``target`` to write a file or folder at, and rename it when the block ends well.
 
-    A folder that already stands at ``target`` is never replaced. Where two workers store one result, the first stays.
+    A folder that holds anything is never replaced. Where two processes store one result, the first stays.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{target.name}")
     try:
         yield partial
-        if not (target.is_dir() and partial.is_dir()):
+        try:
             partial.replace(target)
+        except OSError:
+            if not (target.is_dir() and partial.is_dir()):
+                raise
     finally:
         remove(partial)
 

@@ -1,4 +1,4 @@
-"""Named volumes and their facts in one folder, each volume an OME-Zarr 0.5 image."""
+"""Named volumes and their metadata in one folder, each volume an OME-Zarr 0.5 image."""
 
 import functools
 import zlib
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from deepvct.engine.errors import InputError
+from deepvct.engine.errors import DamagedItem, InputError
 from deepvct.engine.formats.files import read_json, replacing
 from deepvct.engine.volume import Grid, Volume, triple
 
@@ -16,18 +16,32 @@ _CHUNK_VOXELS = 2**22
 
 
 class Layers(Mapping[str, Volume]):
-    """Named volumes, and facts about them. A volume may be a function, which reads it each time that it is wanted."""
+    """Named volumes, and metadata about them. A volume may be a function, which reads it when it is first wanted."""
 
-    def __init__(self, volumes: Mapping[str, Volume | Callable[[], Volume]], metadata: Mapping[str, Any]) -> None:
-        self._volumes, self.metadata = volumes, dict(metadata)
+    def __init__(
+        self,
+        volumes: Mapping[str, Volume | Callable[[], Volume]] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        key: str = "",
+    ) -> None:
+        self._volumes, self.metadata = dict(volumes or {}), dict(metadata or {})
+        self.key = key
+        """Its name in the store, if it was read from there."""
 
     @classmethod
     def open(cls, path: Path) -> "Layers":
-        held = _attributes(path)
-        return cls({name: functools.partial(read_layer, path, name) for name in held["layers"]}, held["facts"])
+        attributes = _attributes(path)
+        volumes = {name: functools.partial(read_layer, path, name) for name in attributes["layers"]}
+        return cls(volumes, attributes["facts"], path.stem)
+
+    def updated(self, other: "Layers") -> "Layers":
+        """Return these layers and metadata with another's, which take precedence. Nothing is read."""
+        return Layers(self._volumes | other._volumes, self.metadata | other.metadata, self.key)
 
     def __getitem__(self, name: str) -> Volume:
-        return held() if callable(held := self._volumes[name]) else held
+        if callable(volume := self._volumes[name]):
+            volume = self._volumes[name] = volume()
+        return volume
 
     def __contains__(self, name: object) -> bool:
         return name in self._volumes
@@ -61,10 +75,6 @@ def read_metadata(path: Path) -> dict[str, Any]:
     return _attributes(path)["facts"]
 
 
-def layer_names(path: Path) -> list[str]:
-    return _attributes(path)["layers"]
-
-
 def read_layer(path: Path, name: str) -> Volume:
     import zarr
 
@@ -82,7 +92,7 @@ def read_layer(path: Path, name: str) -> Volume:
 def is_whole(path: Path) -> bool:
     """Whether every layer reads as it was written."""
     try:
-        for name in layer_names(path):
+        for name in _attributes(path)["layers"]:
             read_layer(path, name)
     except InputError:
         return False
@@ -96,8 +106,8 @@ def _attributes(path: Path) -> dict[str, Any]:
         raise damaged(path) from None
 
 
-def damaged(path: Path) -> InputError:
-    return InputError(f"{path} is missing or damaged. Run the trial again, which makes it anew.")
+def damaged(path: Path) -> DamagedItem:
+    return DamagedItem(f"{path} is missing or damaged. {DamagedItem.REMEDY}")
 
 
 def _ome(grid: Grid) -> dict[str, Any]:

@@ -6,11 +6,10 @@ from scipy import special
 from deepvct.engine.kernels import compartments as kernel
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.materials import MATERIALS
-from deepvct.engine.phantoms.lesions import with_lesions
 from deepvct.engine.phantoms.outline import Outline, from_mid_height
 from deepvct.engine.phantoms.phantom import AIR, Phantom, Tissue, mixed_tissue
 from deepvct.engine.phantoms.shaped import outline_of
-from deepvct.engine.phantoms.spec import PhantomSpec, Shape
+from deepvct.engine.phantoms.spec import CompartmentSettings, Shape
 from deepvct.engine.phantoms.texture import FIELD_MM, with_texture
 from deepvct.engine.volume import Array, Grid, Volume
 
@@ -18,20 +17,14 @@ _MM_A_CM = 10.0
 _FIRST_RANK, _RANKS = 16, 64
 
 
-def make_phantom(spec: PhantomSpec, rng: np.random.Generator, device: Device = CPU) -> Phantom:
-    """Grow one breast. The same ``rng`` gives the same anatomy at every voxel size.
-
-    Examples
-    --------
-    >>> make_phantom(PhantomSpec(voxel_mm=1), np.random.default_rng(0)).grid.shape
-    (63, 205, 78)
-    """
+def grow_compartments(spec: CompartmentSettings, rng: np.random.Generator, device: Device = CPU) -> Phantom:
+    """Grow one breast without lesions. The same ``rng`` gives the same anatomy at every voxel size."""
     outline = outline_of(spec)
     grid = outline.grid(spec.voxel_mm)
     seeds, order = _draw(spec, rng)
     half = np.array([spec.ligaments.thinnest_mm, spec.ligaments.thickest_mm]) / 2 / spec.voxel_mm
     inner, outer = (_rows(outline, grid, inset, device) for inset in (spec.skin_mm, 0))
-    for_texture, for_lesions = rng.spawn(2)
+    (for_texture,) = rng.spawn(1)
 
     def grow(ligament_scale: float) -> Phantom:
         thinnest, thickest = (ligament_scale * half).tolist()
@@ -39,10 +32,8 @@ def make_phantom(spec: PhantomSpec, rng: np.random.Generator, device: Device = C
         return Phantom(labels, grid, _tissues(spec))
 
     if spec.texture is None:
-        phantom = grow(1.0)
-    else:
-        phantom = with_texture(grow, _leanings(outline, grid, seeds, order), spec, for_texture, device)
-    return with_lesions(phantom, spec, for_lesions, device)
+        return grow(1.0)
+    return with_texture(grow, _leanings(outline, grid, seeds, order), spec, for_texture, device)
 
 
 def _rows(outline: Outline, grid: Grid, inset_mm: float, device: Device) -> Array:
@@ -63,7 +54,7 @@ def _leanings(outline: Outline, grid: Grid, seeds: np.ndarray, order: np.ndarray
     return Volume(values[kernel.label_compartments(seeds, (0, 0), rows, rows, coarse.shape[2])], coarse)
 
 
-def _draw(spec: PhantomSpec, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _draw(spec: CompartmentSettings, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The kernel's table of seeds, in voxels, and the order in which its compartments turn dense."""
     outline = outline_of(spec)
     grid = outline.grid(spec.voxel_mm)
@@ -95,7 +86,9 @@ def _draw_axes(normals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return axes / np.linalg.norm(axes, axis=2, keepdims=True)
 
 
-def _draw_order(spec: PhantomSpec, depth: np.ndarray, girth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _draw_order(
+    spec: CompartmentSettings, depth: np.ndarray, girth: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """A race of exponential clocks, so that a larger fraction adds to the same compartments."""
     rates = np.ones_like(depth)
     if spec.placement == "central":
@@ -103,7 +96,7 @@ def _draw_order(spec: PhantomSpec, depth: np.ndarray, girth: np.ndarray, rng: np
     return np.argsort(rng.exponential(size=len(rates)) / rates)
 
 
-def _tissues(spec: PhantomSpec) -> tuple[Tissue, ...]:
+def _tissues(spec: CompartmentSettings) -> tuple[Tissue, ...]:
     """In the order of the kernel's labels."""
     return (
         AIR,

@@ -15,7 +15,7 @@ from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.materials import MATERIALS, Material, mix
 from deepvct.engine.phantoms.masses import Drawn, Mass, Specks, draw_mass, draw_specks, read_lesion
 from deepvct.engine.phantoms.phantom import PARENCHYMA, Lesion, Phantom, Tissue
-from deepvct.engine.phantoms.spec import Calcifications, Lesions, Masses, PhantomSpec
+from deepvct.engine.phantoms.spec import Calcifications, Lesions, Masses, PhantomGenerator
 from deepvct.engine.phantoms.texture import mixtures
 from deepvct.engine.volume import Grid, Volume, triple
 
@@ -27,7 +27,7 @@ _SHAPES = {"ellipsoidal": (0.0, 0.0, 0), "lobulated": (0.16, 0.0, 0), "spiculate
 _Shape = Mass | Specks | Drawn
 
 
-def with_lesions(phantom: Phantom, spec: PhantomSpec, rng: np.random.Generator, device: Device = CPU) -> Phantom:
+def with_lesions(phantom: Phantom, spec: PhantomGenerator, rng: np.random.Generator, device: Device = CPU) -> Phantom:
     """Return the phantom with the spec's lesions, if any, inserted into its labels in place, in main memory."""
     if not (groups := spec.lesion_groups):
         return phantom
@@ -45,7 +45,7 @@ def with_lesions(phantom: Phantom, spec: PhantomSpec, rng: np.random.Generator, 
     return phantom
 
 
-def check_room(phantom: Phantom, spec: PhantomSpec, rng: np.random.Generator) -> None:
+def check_room(phantom: Phantom, spec: PhantomGenerator, rng: np.random.Generator) -> None:
     """Raise `InputError` if the lesions cannot be placed in a phantom. Nothing is inserted."""
     room = _Room(phantom, CPU)
     for group in spec.lesion_groups:

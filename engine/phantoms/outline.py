@@ -11,7 +11,7 @@ import numpy as np
 
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.phantoms.phantom import seated_grid
-from deepvct.engine.phantoms.spec import PhantomSpec
+from deepvct.engine.phantoms.spec import CompartmentSettings
 from deepvct.engine.volume import Array, Grid
 
 _HEIGHT_MM = 170.0
@@ -46,7 +46,7 @@ class Outline:
     """(3,): the factors by which compression has scaled tissue along z, y and x, at constant volume."""
 
     @classmethod
-    def of(cls, spec: PhantomSpec) -> "Outline":
+    def of(cls, spec: CompartmentSettings) -> "Outline":
         """Return the outline for a spec's volume, compression and view."""
         radius = _radius_mm(spec.volume_ml)
         stretch = (1 - spec.compression) ** _POWERS

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 
 from deepvct.engine.kernels.device import CPU, Device
-from deepvct.engine.kernels.labels import thin_labels
 from deepvct.engine.materials import VACUUM, Material, breast_tissue, mix
 from deepvct.engine.volume import Array, Grid, Triple, Volume
 
@@ -98,6 +97,8 @@ class Phantom:
 
     def coarse(self, seed: int, device: Device = CPU) -> "Phantom":
         """Return a randomly subsampled copy on voxels of about `COARSE_MM`, which keeps tissue volumes on average."""
+        from deepvct.engine.kernels.labels import thin_labels
+
         shape = np.minimum(self.grid.shape, np.ceil(self.grid.size_mm / COARSE_MM).astype(int))
         grid = self.grid.divided(shape)
         return Phantom(thin_labels(self.labels, grid.shape, seed, device), grid, self.tissues)

@@ -18,7 +18,7 @@ from deepvct.engine.phantoms.imported import import_phantom
 from deepvct.engine.phantoms.label_tables import Label
 from deepvct.engine.phantoms.outline import Outline, from_mid_height
 from deepvct.engine.phantoms.phantom import AIR, Phantom, mixed_tissue
-from deepvct.engine.phantoms.spec import Compressed, OutlineFile, Pendant, PhantomSpec
+from deepvct.engine.phantoms.spec import CompartmentSettings, Compressed, OutlineFile, Pendant
 from deepvct.engine.volume import Array, Grid, Volume
 
 _NIPPLE_MM, _NIPPLE_RADIUS_MM = 2.5, 5.0
@@ -54,7 +54,7 @@ class Shaped(Outline):
         return ball / np.maximum(np.linalg.norm(ball, axis=1, keepdims=True) / 0.999, 1), axes / self.stretch
 
 
-def outline_of(spec: PhantomSpec) -> Outline:
+def outline_of(spec: CompartmentSettings) -> Outline:
     """Return the outline that a spec asks for: compressed, pendant, from a file, or by default from its volume."""
     if isinstance(spec.outline, Compressed):
         return _compressed(spec.outline, spec.view)
@@ -67,7 +67,7 @@ def outline_of(spec: PhantomSpec) -> Outline:
     return _from_file(spec.outline, path.stat().st_mtime_ns)
 
 
-def plain_breast(spec: PhantomSpec) -> Phantom:
+def plain_breast(spec: CompartmentSettings) -> Phantom:
     """Return the inside of the skin as fat on 1 mm voxels. This shows where lesions fit, without running a kernel."""
     outline = outline_of(spec)
     grid = outline.grid(1.0)

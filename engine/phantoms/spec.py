@@ -1,11 +1,18 @@
 """The settings of a breast phantom: its outline, compartments, texture and lesions."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, field_validator, model_validator
 
+from deepvct.engine.registry import Plugin
 from deepvct.engine.spec import Spec, Unused, setting
+from deepvct.engine.volume import Grid
+
+if TYPE_CHECKING:
+    from deepvct.engine.kernels.device import Device
+    from deepvct.engine.phantoms.phantom import Phantom
 
 Share = Annotated[float, Field(ge=0, le=1)]
 MAX_LESIONS = 200
@@ -181,16 +188,64 @@ class Calcifications(Lesions):
             yield Unused("specks speck_mm", "path gives the lesion's shape")
 
 
-class PhantomSpec(Spec):
-    """A breast of adipose and dense compartments (Pokrajac, Maidment and Bakic 2012)."""
+class PhantomGenerator(Plugin):
+    """A way to grow breasts. A subclass gives its ``kind``, its settings and `generate`.
 
-    volume_ml: float = setting(700.0, "Volume of the breast, skin included", "mL", ge=50, le=2000)
+    The lesions are inserted afterwards, into any generator's phantom. A cohort may draw any of the settings.
+    """
+
+    GROUP: ClassVar = "phantoms"
+
+    kind: str
     view: Literal["ML", "MLO", "CC"] = setting("ML", "Direction of compression: lateral, oblique or cranio-caudal")
+    voxel_mm: float = setting(0.2, "Side of a voxel", "mm", ge=0.1, le=4)
+    masses: Masses | None = setting(None, "Masses")
+    calcifications: Calcifications | None = setting(None, "Clusters of calcifications")
+
+    def generate(self, rng: np.random.Generator, device: "Device") -> "Phantom":
+        """Grow one breast without lesions, on voxels of ``voxel_mm``. All chance must come from ``rng``."""
+        raise NotImplementedError(f"{type(self).__name__} has no generate")
+
+    def extent(self, points: int) -> tuple[Grid, np.ndarray]:
+        """Return the phantom's grid, and about that many evenly spread (z, y, x) points of the breast, in mm."""
+        coarse = self.room()
+        inside = np.argwhere(coarse.labels) * coarse.grid.spacing_mm + coarse.grid.origin_mm
+        shape = np.maximum(np.rint(coarse.grid.size_mm / self.voxel_mm), 1).astype(int)
+        return coarse.grid.divided(shape), inside[:: max(1, len(inside) // points)]
+
+    def room(self) -> "Phantom":
+        """Return a quick, coarse phantom that shows where lesions have room."""
+        from deepvct.engine.kernels.device import CPU
+
+        return self.model_copy(update={"voxel_mm": max(self.voxel_mm, 1.0)}).generate(np.random.default_rng(0), CPU)
+
+    @classmethod
+    def describe(cls, settings: Mapping[str, str]) -> str:
+        """Return the words that follow a number of cases in a report. ``settings`` are in words, by dotted key."""
+        listed = ", ".join(f"{key} {value}" for key, value in settings.items() if key != "kind")
+        return f"phantoms of the kind {settings['kind']}, with {listed}."
+
+    @property
+    def lesion_groups(self) -> tuple[Masses | Calcifications, ...]:
+        return tuple(group for group in (self.masses, self.calcifications) if group)
+
+    @property
+    def outline_settings(self) -> tuple[Any, ...]:
+        """All that shapes the outline and its grid."""
+        return (self.model_dump_json(exclude={"masses", "calcifications"}),)
+
+    @property
+    def is_textured(self) -> bool:
+        """Whether its labels change from voxel to voxel, which makes it slower to project."""
+        return True
+
+
+class _Compartments(Spec):
+    volume_ml: float = setting(700.0, "Volume of the breast, skin included", "mL", ge=50, le=2000)
     compression: float = setting(0.5, "Share of the thickness that compression removes", ge=0, le=0.6)
     flattened: bool = setting(
         True, "Compression flattens the compartments as it does the breast; otherwise they keep their drawn shapes"
     )
-    voxel_mm: float = setting(0.2, "Side of a voxel", "mm", ge=0.1, le=4)
     skin_mm: float = setting(1.5, "Thickness of the skin", "mm", ge=0, le=4)
     compartments: int = setting(850, "Number of compartments", ge=1, le=10_000)
     dense_fraction: float = setting(0.2, "Share of the compartments that are dense; not of the volume", ge=0, le=1)
@@ -205,26 +260,25 @@ class PhantomSpec(Spec):
         None, "In place of the ellipsoid that volume_ml and compression give", discriminator="kind"
     )
     texture: Texture | None = setting(None, "Fine parenchyma")
-    masses: Masses | None = setting(None, "Masses")
-    calcifications: Calcifications | None = setting(None, "Clusters of calcifications")
 
     @field_validator("outline", mode="before")
     @classmethod
     def _kind_implied(cls, data: Any) -> Any:
         return {"kind": "file" if "path" in data else "compressed", **data} if isinstance(data, Mapping) else data
 
-    @property
-    def lesion_groups(self) -> tuple[Masses | Calcifications, ...]:
-        return tuple(group for group in (self.masses, self.calcifications) if group)
+
+class CompartmentSettings(PhantomGenerator, _Compartments):
+    """The two bases put the compartments' settings ahead of the lesions, in forms and in tables."""
+
+    kind: Literal["compartments"] = setting("compartments", "The generator", neutral="compartments")
 
     @property
     def outline_settings(self) -> tuple[Any, ...]:
-        """All that shapes the outline and its grid."""
-        return self.volume_ml, self.compression, self.view, self.voxel_mm, self.outline
+        return self.volume_ml, self.compression, self.view, self.voxel_mm, self.skin_mm, self.outline
 
-    def files(self) -> list[str]:
-        parts = (self.outline, self.masses, self.calcifications)
-        return [path for part in parts if (path := getattr(part, "path", None))]
+    @property
+    def is_textured(self) -> bool:
+        return self.texture is not None
 
     def unused(self) -> Iterator[Unused]:
         if self.outline:

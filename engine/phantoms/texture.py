@@ -17,7 +17,7 @@ from deepvct.engine.kernels.compartments import ADIPOSE, LIGAMENT, LIGAMENT_KIND
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.random import draw_seed
 from deepvct.engine.phantoms.phantom import Phantom, Tissue, mixed_tissue
-from deepvct.engine.phantoms.spec import DENSITY_CLASSES, PhantomSpec, Texture
+from deepvct.engine.phantoms.spec import DENSITY_CLASSES, CompartmentSettings, Texture
 from deepvct.engine.volume import Grid, Volume
 
 GLANDS = np.linspace(0.01, 0.99, 61)
@@ -40,7 +40,7 @@ def mixtures() -> tuple[Tissue, ...]:
 def with_texture(
     grow: Callable[[float], Phantom],
     leanings: Volume,
-    spec: PhantomSpec,
+    spec: CompartmentSettings,
     rng: np.random.Generator,
     device: Device = CPU,
 ) -> Phantom:

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import ndimage
 from scipy.fft import next_fast_len
 
-from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.detector import Projections, absorbed_kev
 from deepvct.engine.imaging.exposure import scan_beam
 from deepvct.engine.imaging.geometry import ProjectionGeometry, axis_height_mm, on_support
@@ -24,7 +23,7 @@ from deepvct.engine.materials import MATERIALS
 from deepvct.engine.phantoms.phantom import AIR, Phantom, mixed_tissue, seated_grid
 from deepvct.engine.reconstruction.iterative import smooth_total_variation
 from deepvct.engine.reconstruction.preparation import Integrals, mended
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.reconstruction.spec import ReconstructionSettings
 from deepvct.engine.stages import Stages
 from deepvct.engine.volume import Array, Grid, Volume
 
@@ -35,18 +34,12 @@ _RELAXATION = 0.5
 _CORRECTION = Physics(photons=1_200_000)
 
 
-def check_ct_method(spec: Reconstruction) -> None:
-    """Raise `InputError` if the method cannot reconstruct CT."""
-    if spec.method == "backprojection":
-        raise InputError("Plain back-projection gives no HU. For CT choose the method fbp or iterative.")
-
-
 def reconstruct_ct(
     projections: Projections,
     box: Grid,
     system: System,
     kvp: float,
-    spec: Reconstruction,
+    spec: ReconstructionSettings,
     grids: Sequence[Grid],
     device: Device,
     stages: Stages,
@@ -56,7 +49,6 @@ def reconstruct_ct(
     FDK computes only the requested voxels. The iterative method's smooth image needs the whole breast, so it is
     coarser.
     """
-    check_ct_method(spec)
     lift = (axis_height_mm(system) - box.size_mm[0] / 2 - box.low_mm[0], 0, 0)
     placed, voxel_mm = [grid.moved(lift) for grid in grids], min(min(grid.spacing_mm) for grid in grids)
     key = (projections, spec.corrected)
@@ -174,7 +166,7 @@ def _remove_scatter(
         image[...] = device.xp.maximum(image - warp(cells, homography, views.shape, device) * per_flat, 0.2 * image)
 
 
-def _iterate(data: Integrals, grid: Grid, system: System, spec: Reconstruction, device: Device) -> Array:
+def _iterate(data: Integrals, grid: Grid, system: System, spec: ReconstructionSettings, device: Device) -> Array:
     """Run ordered-subset SART from an FDK image, with optional total-variation smoothing after each pass."""
     xp, fans, shape = device.xp, fans_of(data.views), data.views.shape
     volume = xp.maximum(fdk(data, [grid], system, 1.0, device)[0], 0)

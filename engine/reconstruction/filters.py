@@ -11,7 +11,7 @@ from deepvct.engine.imaging.geometry import ProjectionGeometry, travel_direction
 from deepvct.engine.kernels.device import CPU, CudaDevice, Device
 from deepvct.engine.kernels.images import convolve
 from deepvct.engine.reconstruction.preparation import Integrals
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.reconstruction.spec import ReconstructionSettings
 from deepvct.engine.volume import Array, Grid
 
 _OFF_AXIS_DEG = 10.0
@@ -33,7 +33,7 @@ def alias_window(cycles_a_pixel: np.ndarray, pixels_a_voxel: float) -> np.ndarra
 
 
 def ramp_filtered(
-    integrals: Integrals, box: Grid, spec: Reconstruction, detector_pixel_mm: float, device: Device = CPU
+    integrals: Integrals, box: Grid, spec: ReconstructionSettings, detector_pixel_mm: float, device: Device = CPU
 ) -> Array:
     """Return the (views, rows, columns) integrals filtered along the source's travel, for an object filling ``box``.
 

@@ -5,14 +5,14 @@ import numpy as np
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.reconstruction.operators import back_project, forward_project
 from deepvct.engine.reconstruction.preparation import Integrals
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.reconstruction.spec import ReconstructionSettings
 from deepvct.engine.volume import Array, Grid
 
 _RELAXATION = 0.7
 _SMOOTHING_STEPS = 10
 
 
-def sart(integrals: Integrals, grid: Grid, support: Array, spec: Reconstruction, device: Device = CPU) -> Array:
+def sart(integrals: Integrals, grid: Grid, support: Array, spec: ReconstructionSettings, device: Device = CPU) -> Array:
     """Return a non-negative (z, y, x) volume of attenuation per mm that is zero outside ``support``.
 
     The grid must hold the whole object.

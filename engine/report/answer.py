@@ -4,22 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from deepvct.engine.report.tables import with_interval
-from deepvct.engine.tasks.catalogue import task_of
-from deepvct.engine.tasks.task import Metric
-from deepvct.engine.trial.folder import Run
+from deepvct.engine.results.run import Run
+from deepvct.engine.tasks.findings import Metric
 
 _MOST_SENTENCES = 8
 
 
 def answer(run: Run) -> list[str]:
-    task = task_of(run.trial.task)
+    """Return the best model by the main metric, the task's own sentences, and the effects of factors and rivals."""
     known = run.summary.dropna(subset="value")
-    metrics = [each for each in (task.metric(task.rank_by), *task.metrics) if each.headline]
-    if (metric := next((each for each in metrics if each.name in set(known["metric"])), None)) is None:
+    metrics = [metric for metric in run.findings["metrics"] if metric.headline and metric.name in set(known["metric"])]
+    if (metric := max(metrics, key=lambda metric: metric.name == run.findings["rank_by"], default=None)) is None:
         return ["No headline metric is defined on these test cases."]
-    references = [
-        name for name, spec in run.trial.models.items() if spec.kind == "true-mask" and len(run.trial.models) > 1
-    ]
+    references = [] if run.models["uses_truth"].all() else run.models.loc[run.models["uses_truth"], "model"]
     ranked = known[(known["metric"] == metric.name) & ~known["model"].isin(references)].sort_values(
         "value", ascending=not metric.higher_is_better, kind="stable"
     )
@@ -29,8 +26,7 @@ def answer(run: Run) -> list[str]:
     firsts = [_best(run, rows, metric, str(target) * (len(families) > 1)) for target, rows in families.items()]
     compared = run.comparisons[run.comparisons["metric"] == metric.name]
     rivals = [each for rows in families.values() for each in _rivals(compared, next(rows.itertuples()), metric)]
-    own = run.findings["answer"] if run.trial.task.IS_STUDY else []
-    return [*firsts, *[*own, *_effects(run, compared, metric), *rivals][:_MOST_SENTENCES]]
+    return [*firsts, *[*run.findings["answer"], *_effects(run, compared, metric), *rivals][:_MOST_SENTENCES]]
 
 
 def _best(run: Run, ranked: Any, metric: Metric, lesion: str) -> str:
@@ -43,9 +39,9 @@ def _best(run: Run, ranked: Any, metric: Metric, lesion: str) -> str:
 
 def _effects(run: Run, compared: Any, metric: Metric) -> Iterator[str]:
     """For each factor and model, the first level that it was tested at less the last, as in the table."""
-    levels = run.trial.arm_levels()
+    levels = run.arm_levels
     for model, rows in compared[compared["model"] == compared["other_model"]].groupby("model", sort=False):
-        for factor in run.trial.factors:
+        for factor in next(iter(levels.values())):
             start, end = (rows[side].map(lambda arm, key=factor: levels[arm][key]) for side in ("arm", "other_arm"))
             if (varied := start != end).any():
                 first, last = start[varied].iloc[0], end[varied].iloc[-1]

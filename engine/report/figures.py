@@ -4,25 +4,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from deepvct.engine.analysis.counts import level_at
 from deepvct.engine.report.tables import number
-from deepvct.engine.tasks.findings import Chart
-from deepvct.engine.tasks.task import OUTCOME_COLOURS, OUTCOMES, SERIES_COLOURS, TRUTH_COLOUR, Labelling, Metric
-from deepvct.engine.trial.comparisons import groups_of
-from deepvct.engine.trial.folder import Run
-from deepvct.engine.trial.review import Curve, Review, window
+from deepvct.engine.results.comparisons import groups_of
+from deepvct.engine.results.review import Curve
+from deepvct.engine.results.run import Run
+from deepvct.engine.tasks.findings import POOLED_AUC, SERIES_COLOURS, Chart, Metric
+
+_MOST_MARKED_POINTS = 30
 
 
 def plain(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def _models(run: Run) -> list[str]:
+    return list(dict.fromkeys([*run.models["model"], *run.summary["model"]]))
+
+
 def colour_of(run: Run, model: str) -> str:
-    return SERIES_COLOURS[list(run.trial.models).index(model) % len(SERIES_COLOURS)]
+    return SERIES_COLOURS[_models(run).index(model) % len(SERIES_COLOURS)]
 
 
 def _folded(arm: str) -> str:
@@ -51,16 +55,20 @@ def arms_figure(run: Run, metrics: Sequence[Metric], arms: Sequence[str]) -> Fig
 
 
 def charts_figure(run: Run, charts: Sequence[Chart]) -> Figure:
-    """Charts whose series are models."""
-    figure = Figure((3.0 * len(charts), 3.3), layout="constrained")
+    """Draw charts side by side. A series that is a model has that model's colour."""
+    figure = Figure((5.0 * len(charts), 4.0), layout="constrained")
     for axes, chart in zip(figure.subplots(1, len(charts), squeeze=False)[0], charts, strict=True):
         for guide in chart.guides:
-            axes.plot(guide[::2], guide[1::2], color="0.4", linewidth=0.8, linestyle=":")
-        for model, points in chart.series.items():
-            axes.plot(*points, ".-" if chart.is_joined else ".", color=colour_of(run, model))
-        axes.set(title=chart.title, xlabel=chart.x_title, ylabel=chart.y_title)
+            axes.plot(guide[::2], guide[1::2], color="0.5", linewidth=0.8, linestyle=":")
+        for index, (name, (x, y)) in enumerate(chart.series.items()):
+            turn, place = divmod(_models(run).index(name) if name in _models(run) else index, len(SERIES_COLOURS))
+            line = ("-", "--", ":")[turn % 3] if chart.is_joined else ""
+            mark = "os^"[turn % 3] if len(x) < _MOST_MARKED_POINTS or not chart.is_joined else ""
+            axes.plot(x, y, mark + line, color=SERIES_COLOURS[place], label=plain(name), markersize=4)
+        axes.set(title=plain(chart.title), xlabel=chart.x_title, ylabel=chart.y_title)
         axes.spines[["top", "right"]].set_visible(False)
-    _add_models(figure, run, list(charts[0].series))
+        if chart.series:
+            axes.legend(frameon=False, fontsize="small")
     return figure
 
 
@@ -73,19 +81,20 @@ def roc_figure(run: Run, arms: Sequence[str]) -> Figure:
     columns = 2 if len(arms) == 4 else min(len(arms), 3)
     rows = -(-len(arms) // columns)
     figure = Figure((3.9 * columns + 0.6, 4.2 * rows), layout="constrained")
-    aucs = run.summary[run.summary["metric"] == "auc_pooled"].set_index(["arm", "model"])["value"]
+    aucs = run.summary[run.summary["metric"] == POOLED_AUC.name].set_index(["arm", "model"])["value"]
     for place, arm in enumerate(arms, 1):
         axes = figure.add_subplot(rows, columns, place, xlim=(0, 1), ylim=(0, 1), aspect=1)
         axes.plot([0, 1], [0, 1], color="0.75", linewidth=0.8, linestyle=":")
-        for model in run.trial.models:
+        for model in _models(run):
             if np.isnan(aucs.get((arm, model), np.nan)):
                 continue
-            curve, colour = Curve.of(run, arm, model), colour_of(run, model)
+            tested = run.cases[(run.cases["arm"] == arm) & (run.cases["model"] == model) & run.cases["error"].isna()]
+            curve, colour = Curve.of(tested, run.counts, tested["threshold"].iloc[0]), colour_of(run, model)
             axes.fill_between(curve.band_fpr, curve.band_low, curve.band_high, color=colour, alpha=0.18, linewidth=0)
             axes.plot([*curve.fpr, 0], [*curve.tpr, 0], color=colour, label=f"{model}: {number(aucs[arm, model])}")
             axes.plot(curve.fpr[level_at(curve.threshold)], curve.tpr[level_at(curve.threshold)], "o", color=colour)
         axes.set(xlabel="Pooled false positive rate", ylabel="Pooled true positive rate")
-        axes.set_title(_folded(arm) * (len(arms) > 1))
+        axes.set_title(_folded(arm) if len(arms) > 1 else "")
         if axes.collections:
             axes.legend(title="Pooled AUC", loc="lower right", frameon=False)
     return figure
@@ -111,35 +120,4 @@ def box_figure(run: Run, metrics: Sequence[Metric], column: str, arm: str) -> Fi
         axes.set_xticks(range(len(labels)), labels, rotation=20 * (max(map(len, labels)) > 8))
         axes.spines[["top", "right"]].set_visible(False)
     _add_models(figure, run, models)
-    return figure
-
-
-def case_figure(review: Review, task: Labelling, threshold: float, plane: int | None = None) -> Figure:
-    """One plane in each of the task's panels, seen from the tube, with the chest wall at the left."""
-    grid = review.grid
-    plane = grid.shape[0] // 2 if plane is None else plane
-    aspect = min(max(grid.size_mm[1] / grid.size_mm[2], 0.6), 2.7)
-    figure = Figure((2.1 * len(task.panels) + 1.2, 2.0 * aspect + 1.2), layout="constrained")
-    placing: dict[str, Any] = {"origin": "lower", "interpolation": "nearest"}
-    placing["extent"] = (grid.low_mm[2], grid.high_mm[2], grid.low_mm[1], grid.high_mm[1])
-    low, high = window(review.flattened, review.inside)
-    found = review.outcomes(threshold)[plane]
-    for axes, panel in zip(figure.subplots(1, len(task.panels), sharey=True), task.panels, strict=True):
-        axes.imshow(review.flattened[plane], cmap="gray", vmin=low, vmax=high, **placing)
-        axes.set(title=panel.title, xlabel="From the chest wall, mm")
-        if panel.overlay == "truth":
-            shown = np.ma.masked_equal(review.truth[plane] & review.inside[plane], 0)
-            axes.imshow(shown, cmap=ListedColormap([TRUTH_COLOUR]), alpha=0.75, **placing)
-        elif panel.overlay == "outcomes":
-            colours = ListedColormap([OUTCOME_COLOURS[name] for name in OUTCOMES[1:]])
-            axes.imshow(np.ma.masked_equal(found, 0), cmap=colours, vmin=0.5, vmax=3.5, alpha=0.85, **placing)
-        elif panel.overlay == "confidence":
-            shown = np.ma.masked_where(~review.inside[plane], review.probability[plane])
-            image = axes.imshow(shown, cmap="viridis", vmin=0, vmax=1, **placing)
-            figure.colorbar(image, ax=axes, shrink=0.6, label=f"Probability of {task.positive}")
-    figure.axes[0].set_ylabel(f"Along the chest wall, mm; plane at {grid.centres_mm(0)[plane]:.1f} mm")
-    legend = [Patch(color=TRUTH_COLOUR, label=task.positive.capitalize())]
-    for name, colour in OUTCOME_COLOURS.items():
-        legend.append(Patch(color=colour, label=f"{name}: {np.count_nonzero(found == OUTCOMES.index(name)):,} voxels"))
-    figure.legend(handles=legend, loc="outside lower center", ncols=4, frameon=False)
     return figure

@@ -7,11 +7,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from deepvct.engine.formats.pages import write_html
-from deepvct.engine.report.analyses import CHARTS, chart
 from deepvct.engine.report.answer import answer
-from deepvct.engine.report.figures import arms_figure, box_figure, case_figure, charts_figure, roc_figure
+from deepvct.engine.report.figures import arms_figure, box_figure, charts_figure, roc_figure
 from deepvct.engine.report.methods import describe
-from deepvct.engine.report.study import case_figures, chart_figures, views_figure
 from deepvct.engine.report.tables import (
     VERDICTS,
     Table,
@@ -23,11 +21,15 @@ from deepvct.engine.report.tables import (
     summary_metrics,
     summary_table,
 )
-from deepvct.engine.tasks.catalogue import labelling_of
+from deepvct.engine.report.views import views_figure
+from deepvct.engine.results.review import case_metric, chart
+from deepvct.engine.results.run import Run
+from deepvct.engine.tasks.findings import Chart
 from deepvct.engine.trial.files import trial_text
-from deepvct.engine.trial.folder import Run
-from deepvct.engine.trial.review import Review
 
+Figures = Iterator[tuple[Figure, str]]
+"""Each comes with its caption."""
+_CHARTS_IN_A_ROW, _MOST_ARMS_IN_DETAIL = 2, 4
 _MOST_ARMS_DRAWN = 12
 _MOST_SPLITS = 2
 _MOST_COMPARISONS = 200
@@ -45,28 +47,21 @@ def write_report(run: Run, path: Path, remarks: Sequence[str] = ()) -> None:
     metrics, ranking = summary_metrics(run), run.metric()
     failed = run.cohort.dropna(subset="error").drop_duplicates("case")
     warnings = [*remarks, *(f"{row.case} failed, and is left out. {row.error}" for row in failed.itertuples())]
-    if run.trial.task.IS_STUDY:
-        found = run.findings
-        figures, sections = chart_figures(found["charts"]), [("Cases", case_figures(run))]
-        sections += [(each.title, iter([(views_figure(each.views), each.about)])) for each in run.sheets()]
-        listings = [(title, about, listing_table(run.listing(name))) for name, title, about in found["listings"]]
-        warnings += found["warnings"]
-    else:
-        several, listings = len(_arms(run)) > 1, []
-        figures, sections = (
-            _overview(run),
-            [("Where the models err" + f": {a}" * several, _arm_figures(run, a)) for a in _arms(run)],
-        )
+    findings, arms = run.findings, _arms(run)[:_MOST_ARMS_IN_DETAIL]
+    sections = [
+        ("Where the models err" + (f": {arm}" if len(arms) > 1 else ""), _arm_figures(run, arm)) for arm in arms
+    ]
+    sections += [(sheet.title, iter([(views_figure(sheet.views), sheet.about)])) for sheet in run.sheets()]
     write_html(
         path,
         Path(__file__).with_name("report.html.j2"),
         trial=run.trial,
         record=run.record,
-        warnings=warnings,
+        warnings=[*warnings, *findings["warnings"]],
         headline=headline_table(run),
         answer=answer(run),
-        figures=figures,
-        listings=listings,
+        figures=_overview(run),
+        listings=[(title, about, listing_table(run.listing(name))) for name, title, about in findings["listings"]],
         comparisons=_comparisons(run),
         verdicts=VERDICTS,
         splits=[(by, *split_tables(run, ranking.name, by)) for by in _parameters(run) if run.units is run.cases],
@@ -74,10 +69,13 @@ def write_report(run: Run, path: Path, remarks: Sequence[str] = ()) -> None:
         sections=sections,
         origin=_origin(run),
         details=[summary_table(run, metrics[first : first + 4]) for first in range(0, len(metrics), 4)],
-        definitions=(["Metric", "Column", "Meaning"], [[each.title, each.name, each.about] for each in metrics]),
+        definitions=(
+            ["Metric", "Column", "Meaning"],
+            [[metric.title, metric.name, metric.about] for metric in metrics],
+        ),
         methods=describe(run),
         exposures=_exposures(run) if set(_EXPOSURES) <= set(run.cohort) else None,
-        libraries={name: version(name) for name in ("numpy", "scipy", "torch")},
+        libraries={name: version(name) for name in ("numpy", "scipy", "torch")} | run.record["plugins"],
         settings=trial_text(run.trial),
     )
 
@@ -110,36 +108,46 @@ def _comparisons(run: Run) -> list[tuple[str, Table, int]]:
     ]
 
 
-def _overview(run: Run) -> Iterator[tuple[Figure, str]]:
-    arms, headlines = _arms(run), [metric for metric in labelling_of(run.trial.task).metrics if metric.headline]
-    some = f" Only the first {len(arms)} arms are drawn." * (run.summary["arm"].nunique() > len(arms))
-    if len(arms) > 1:
-        yield arms_figure(run, headlines, arms), f"Means and 95% intervals in each arm.{some}"
-    if run.cases["prediction"].notna().any():
+def _overview(run: Run) -> Figures:
+    arms, headlines = _arms(run), [metric for metric in summary_metrics(run) if metric.headline]
+    some = f" Only the first {len(arms)} arms are drawn." if run.summary["arm"].nunique() > len(arms) else ""
+    if len(arms) > 1 and headlines:
+        yield arms_figure(run, headlines[:4], arms), f"Means and 95% intervals in each arm.{some}"
+    if run.has_counts and run.counts.any():
         yield (
             roc_figure(run, arms),
             f"ROC curves of the test cases' voxels together, with 95% bands. Dots mark the thresholds in use.{some}",
         )
+    yield from _chart_figures(run, run.findings["charts"])
 
 
-def _arm_figures(run: Run, arm: str) -> Iterator[tuple[Figure, str]]:
-    task = labelling_of(run.trial.task)
-    for column in _parameters(run)[:1]:
-        figure = box_figure(run, [metric for metric in task.metrics if metric.headline], column, arm)
-        yield figure, f"Each test case's scores, as means over training seeds, by {column}."
-    charts = [made for name in CHARTS if (made := chart(run, name, arm)).series]
-    yield charts_figure(run, charts), " ".join(f"{each.title}: {each.about}" for each in charts)
-    cases, ranking = run.cases[run.cases["arm"] == arm].dropna(subset="prediction"), task.metric(task.rank_by)
-    rows = cases[(cases["model"] == next(iter(cases["model"]), None)) & (cases["seed"] == 0)]
-    rows = rows.sort_values(ranking.name, ascending=bool(ranking.higher_is_better))
-    shown = {len(rows) // 2: "median"} | ({0: "worst"} if arm == _arms(run)[0] else {})
-    for place, which in shown.items() if len(rows) else ():
-        row = rows.iloc[place]
+def _chart_figures(run: Run, charts: Sequence[Chart]) -> Figures:
+    for first in range(0, len(charts), _CHARTS_IN_A_ROW):
+        row = charts[first : first + _CHARTS_IN_A_ROW]
+        yield charts_figure(run, row), " ".join(f"{chart.title}. {chart.about}" for chart in row)
+
+
+def _arm_figures(run: Run, arm: str) -> Figures:
+    """The cases that are shown are the median one of the first model that has pictures, and once its worst."""
+    cases = run.cases[(run.cases["arm"] == arm) & run.cases["error"].isna()]
+    headlines = [metric for metric in run.metrics if metric.headline and metric.name in cases][:3]
+    for column in _parameters(run)[:1] if headlines else ():
         yield (
-            case_figure(Review.of(run, row["case"], row["model"], arm), task, row["threshold"]),
-            f"The {which} case of '{row['model']}': {row['case']}, {ranking.title} {number(row[ranking.name])}. "
-            "Its middle plane is seen from the tube; the grey image has its slow background taken away.",
+            box_figure(run, headlines, column, arm),
+            f"Each test case's scores, as means over training seeds, by {column}.",
         )
+    yield from _chart_figures(run, [drawn for name in run.trial.task.CHARTS if (drawn := chart(run, name, arm)).series])
+    metric = case_metric(run, cases)
+    model = (cases.dropna(subset=metric.name) if cases[metric.name].notna().any() else cases)["model"].iloc[0]
+    values = cases[(cases["model"] == model) & (cases["seed"] == 0)].groupby("case")[metric.name].mean()
+    values = values.sort_values(ascending=metric.higher_is_better is not False)
+    for index, which in ({len(values) // 2: "median"} | ({0: "worst"} if arm == _arms(run)[0] else {})).items():
+        if views := run.views(case := values.index[index], model, arm):
+            width = f" The first picture is {views[0].grey.grid.size_mm[2]:.3g} mm wide." if views[0].has_scale else ""
+            yield (
+                views_figure(views),
+                f"The {which} case of '{model}': {case}, {metric.title} {number(values.iloc[index])}.{width}",
+            )
 
 
 def _exposures(run: Run) -> Table:

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from deepvct.engine.tasks.catalogue import task_of
-from deepvct.engine.tasks.task import POOLED, Metric
-from deepvct.engine.trial.folder import Run
+from deepvct.engine.results.run import Run
+from deepvct.engine.tasks.findings import Metric
 
 Table = tuple[list[str], list[list[str]]]
 VERDICTS = (
@@ -27,14 +26,7 @@ def with_interval(row: Any) -> str:
 
 def summary_metrics(run: Run) -> tuple[Metric, ...]:
     known = set(run.summary["metric"])
-    return tuple(metric for metric in (*task_of(run.trial.task).metrics, *POOLED) if metric.name in known)
-
-
-def case_metric(run: Run) -> Metric:
-    """The first of a study's metrics that each case has a value of, with its main one ahead."""
-    task = task_of(run.trial.task)
-    known = [each for each in (task.metric(task.rank_by), *task.metrics) if each.name in run.cases]
-    return next((each for each in known if run.cases[each.name].notna().any()), known[0])
+    return tuple(metric for metric in run.findings["metrics"] if metric.name in known)
 
 
 def summary_table(run: Run, metrics: Sequence[Metric]) -> Table:
@@ -45,7 +37,7 @@ def summary_table(run: Run, metrics: Sequence[Metric]) -> Table:
         found = {row.metric: row for row in held.itertuples()}
         cells = [with_interval(found[each.name]) if each.name in found else "" for each in metrics]
         if any(cells):
-            count = found.get(task_of(run.trial.task).rank_by, held.iloc[0]).n or held["n"].max()
+            count = found.get(run.findings["rank_by"], held.iloc[0]).n or held["n"].max()
             rows.append([*[arm] * several, model, *cells, f"{count:.0f}"])
     return [*["Arm"] * several, "Model", *(metric.title for metric in metrics), "Cases"], rows
 
@@ -70,7 +62,7 @@ def listing_table(rows: Any) -> Table:
 
 def grouping_columns(run: Run) -> list[str]:
     """The factors that vary, and then the cohort's parameters."""
-    return [name for name in run.trial.factors if run.cases[name].nunique() > 1] + run.parameters
+    return [name for name in next(iter(run.arm_levels.values())) if run.cases[name].nunique() > 1] + run.parameters
 
 
 def comparison_table(comparisons: Any) -> Table:

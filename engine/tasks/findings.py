@@ -14,6 +14,32 @@ if TYPE_CHECKING:
 
 Rows = Sequence[Mapping[str, Any]]
 DIAGONAL = ((0, 0, 1, 1),)
+OUTCOMES = ("TN", "TP", "FP", "FN")
+OUTCOME_COLOURS = {"TP": "#0072B2", "FP": "#D55E00", "FN": "#F0E442"}
+"""These stay apart, over grey, for readers who are colour-blind."""
+TRUTH_COLOUR = "#56B4E9"
+SERIES_COLOURS = ("#0072B2", "#E69F00", "#CC79A7", "#009E73", "#56B4E9", "#D55E00", "#999999")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure that a task reports. A headline one is in the first table, and is compared between models and arms."""
+
+    name: str
+    title: str
+    about: str
+    higher_is_better: bool | None = True
+    """None for a figure that describes the case, and not the model."""
+    headline: bool = False
+    bounds: tuple[float, float] = (0, 1)
+
+    @property
+    def detectable(self) -> float:
+        """The difference that a test cohort is sized for, unless another is named."""
+        return 0.02 * self.bounds[1]
+
+
+POOLED_AUC = Metric("auc_pooled", "Pooled AUC", "AUC of the scored voxels, from all test cases together")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +55,14 @@ class Chart:
 
     def plain(self) -> dict[str, Any]:
         """Points that are undefined are left out."""
-        points = {name: np.array(each, float).reshape(2, -1) for name, each in self.series.items()}
+        series = {name: np.array(points, float).reshape(2, -1) for name, points in self.series.items()}
         return vars(self) | {
-            "series": {name: xy[:, np.isfinite(xy).all(axis=0)].tolist() for name, xy in points.items()}
+            "series": {name: xy[:, np.isfinite(xy).all(axis=0)].tolist() for name, xy in series.items()}
         }
 
     @classmethod
     def from_plain(cls, data: Mapping[str, Any]) -> "Chart":
-        return cls(**{**data, "series": {name: tuple(np.array(each)) for name, each in data["series"].items()}})
+        return cls(**{**data, "series": {name: tuple(np.array(points)) for name, points in data["series"].items()}})
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +95,9 @@ class View:
     has_scale: bool = True
 
     def as_layers(self) -> Layers:
-        volumes = {name: held for name in ("grey", "overlay") if (held := getattr(self, name))}
-        return Layers(
-            volumes,
-            {k: v for k, v in vars(self).items() if k not in volumes} | {"planes": list(self.planes)},
-        )
+        volumes = {name: value for name, value in vars(self).items() if isinstance(value, Volume)}
+        metadata = {name: value for name, value in vars(self).items() if name not in volumes}
+        return Layers(volumes, metadata | {"planes": list(self.planes)})
 
     @classmethod
     def from_layers(cls, layers: Layers) -> "View":
@@ -91,8 +115,10 @@ class Sheet:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
+    """All that a task concludes from its tests."""
+
     cases: Rows
-    """`Evaluation.row`s. Unless there are ``units``, each metric in them is averaged over groups and compared in pairs."""
+    """`Evaluation.row`s. Unless there are ``units``, their metrics are averaged over groups and compared."""
     units: Rows = ()
     """A row for each arm, model, seed and group: of its cases pooled, or of a whole cohort's jackknife pseudovalues."""
     summary: Rows = ()
@@ -105,10 +131,12 @@ class Findings:
     warnings: Sequence[str] = ()
     files: Mapping[str, str] = field(default_factory=dict)
     """More text files for results/, by name."""
+    counts: np.ndarray | None = None
+    """(rows of ``cases``, 2, levels): the histograms that the pooled AUC and its curve come from."""
 
 
-def as_scale(chance: np.ndarray, shown: np.ndarray | bool = True) -> np.ndarray:
-    return (np.rint(1 + 254 * chance) * shown).astype(np.uint8)
+def as_scale(probability: np.ndarray, shown: np.ndarray | bool = True) -> np.ndarray:
+    return (np.rint(1 + 254 * probability) * shown).astype(np.uint8)
 
 
 def roc_points(fpr: np.ndarray, tpr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

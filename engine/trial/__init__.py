@@ -1,1 +1,1 @@
-"""A trial: its specification, its plan, and the runner that fills a run folder."""
+"""What a trial asks: its specification, its cohort, its splits, the graph of its models, and its file."""

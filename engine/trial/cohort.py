@@ -13,15 +13,15 @@ import numpy as np
 from pydantic import PositiveFloat, field_validator
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.phantoms.spec import PhantomSpec
-from deepvct.engine.spec import Labels, Spec, SpecError, Unused, parse, setting
+from deepvct.engine.phantoms.spec import PhantomGenerator
+from deepvct.engine.registry import DEFAULT_KINDS, load, parse_plugin
+from deepvct.engine.spec import Labels, Spec, SpecError, Unused, setting
 from deepvct.engine.trial.keys import assign, is_draw, leaves, look_up
 from deepvct.engine.trial.settings import single_settings
 
 SPLITS = ("train", "validation", "test")
 MAX_CASES = 100_000
 _MOST_COMBINATIONS = 256
-_COUNTS = {each.key.rpartition(".")[2] for each in single_settings(PhantomSpec) if each.types[0] is int}
 
 
 class Files(Spec):
@@ -40,7 +40,7 @@ class Files(Spec):
     patient: str | None = setting(
         None, "That table's column of patients, if it has no usual name; none if each case is a patient", min_length=1
     )
-    grown: int = setting(0, "For a hybrid study: phantoms that are grown as well, to train on", ge=0, le=MAX_CASES)
+    grown: int = setting(0, "For a hybrid cohort: phantoms that are grown as well, to train on", ge=0, le=MAX_CASES)
     spacing_mm: tuple[PositiveFloat, ...] | None = setting(
         None,
         "For files that do not state it: one number, or three in the array's order",
@@ -67,7 +67,7 @@ class Cohort(Spec):
     train: int = setting(32, "Phantoms that the models learn from", ge=0, le=MAX_CASES)
     validation: int = setting(4, "Phantoms on which each model's threshold is fixed", ge=0, le=MAX_CASES)
     test: int = setting(8, "Phantoms that the results are measured on", ge=1, le=MAX_CASES)
-    splits: int = setting(1, "For a study: deal all the phantoms into those three this many times", ge=1, le=20)
+    splits: int = setting(1, "Assign all the cases to those three this many times", ge=1, le=20)
     files: Files | None = setting(None, "A folder of cases, in place of grown phantoms")
 
     @property
@@ -101,11 +101,21 @@ class Case:
         return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
+def generator_class(phantom: Mapping[str, Any]) -> type[PhantomGenerator]:
+    return load("phantoms", phantom.get("kind", DEFAULT_KINDS["phantoms"]))
+
+
+@functools.cache
+def _counts(generator: type[PhantomGenerator]) -> set[str]:
+    """Return the keys of the settings that are whole numbers."""
+    return {setting.key for setting in single_settings(generator) if setting.types[0] is int}
+
+
 def draws_in(phantom: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     return {key: value for key, value in leaves(phantom) if is_draw(value)}
 
 
-def draw_phantom(phantom: Mapping[str, Any], seed: int, case: Case) -> PhantomSpec:
+def draw_phantom(phantom: Mapping[str, Any], seed: int, case: Case) -> PhantomGenerator:
     """The phantom of one case.
 
     A list is dealt like a pack of cards, shuffled again when it runs out, so that a small cohort is balanced too.
@@ -120,16 +130,18 @@ def draw_phantom(phantom: Mapping[str, Any], seed: int, case: Case) -> PhantomSp
         if is_draw(value):
             # A range within a list needs a stream apart from the one that shuffles the list.
             (low, high), rng = value["between"], case.rng(seed, key if value is draw else f"{key} within")
-            is_count = key.rpartition(".")[2] in _COUNTS
+            is_count = key in _counts(generator_class(phantom))
             value = int(rng.integers(int(low), int(high) + 1)) if is_count else float(rng.uniform(low, high))
         values[key] = value
     return _with(phantom, values)
 
 
-def extreme_phantoms(phantom: Mapping[str, Any]) -> Iterator[PhantomSpec]:
+def extreme_phantoms(phantom: Mapping[str, Any]) -> Iterator[PhantomGenerator]:
     """The phantoms at the ends of the ranges and at each listed value. Refuses a draw that cannot be made."""
     if is_draw(phantom):
         raise SpecError("", {"": "the cohort draws single settings, not the whole phantom. Move the draw to one."})
+    if is_draw(phantom.get("kind")):
+        raise SpecError("", {"kind": "the cohort cannot draw the generator. Make it a factor."})
     choices = {key: _choices(key, draw) for key, draw in draws_in(phantom).items()}
     first = {key: values[0] for key, values in choices.items()}
     for key, values in choices.items():
@@ -138,13 +150,13 @@ def extreme_phantoms(phantom: Mapping[str, Any]) -> Iterator[PhantomSpec]:
         yield _with(phantom, dict(zip(choices, chosen, strict=True)))
 
 
-def distinct_phantoms(phantom: Mapping[str, Any]) -> tuple[PhantomSpec, ...]:
+def distinct_phantoms(phantom: Mapping[str, Any]) -> tuple[PhantomGenerator, ...]:
     """`extreme_phantoms` of valid settings, each once. They are remembered, since most arms share them."""
     return _distinct_phantoms(json.dumps(phantom))
 
 
 @functools.lru_cache(maxsize=256)
-def _distinct_phantoms(text: str) -> tuple[PhantomSpec, ...]:
+def _distinct_phantoms(text: str) -> tuple[PhantomGenerator, ...]:
     return tuple(dict.fromkeys(extreme_phantoms(json.loads(text))))
 
 
@@ -179,12 +191,12 @@ def _choices(key: str, draw: Mapping[str, Any]) -> list[Any]:
     return [end for value in values for end in (_choices(key, value) if is_draw(value) else [value])]
 
 
-def _with(phantom: Mapping[str, Any], values: Mapping[str, Any]) -> PhantomSpec:
+def _with(phantom: Mapping[str, Any], values: Mapping[str, Any]) -> PhantomGenerator:
     data = copy.deepcopy(dict(phantom))
     for key, value in values.items():
         assign(data, key, value)
     try:
-        return parse(PhantomSpec, data)
+        return parse_plugin(PhantomGenerator, data)
     except SpecError as error:
         hint = " To draw from a list, write {one_of: [...]}."
         listed = {

@@ -22,7 +22,21 @@ SCALES = ("demo", "desk", "paper")
 
 
 def load_trial(source: str | Path, scale: str | None = None, changes: Mapping[str, Any] | None = None) -> Trial:
-    """Read a trial file, or a template by its name. ``changes`` sets values by their dotted keys.
+    """Read a trial file, or a template by its name.
+
+    Parameters
+    ----------
+    source
+        The file, or the name of a template, such as ``"density"``.
+    scale
+        For a template: ``"demo"``, which is the default, ``"desk"`` or ``"paper"``.
+    changes
+        Values to set, by their dotted keys.
+
+    Returns
+    -------
+    Trial
+        Its settings are validated, and cannot be changed.
 
     Examples
     --------
@@ -71,7 +85,28 @@ def _drop_overridden(data: dict[str, Any], trial: Trial, changed: Collection[str
 
 
 def make_trial(data: Mapping[str, Any], folder: Path = Path(), source: str = "") -> Trial:
-    """Validate a trial's plain data. System files, which lie relative to ``folder``, become part of it."""
+    """Make a trial from plain data.
+
+    Parameters
+    ----------
+    data
+        What a trial file would hold.
+    folder
+        Where its relative paths start. System files become part of the trial.
+    source
+        A name for the data, which error messages show.
+
+    Returns
+    -------
+    Trial
+        As from `load_trial`.
+
+    Examples
+    --------
+    >>> data = load_trial("density").model_dump(mode="json")
+    >>> make_trial(data | {"seed": 7}).seed
+    7
+    """
     data, key = dict(data), "system"
     try:
         if "system" in data:
@@ -126,7 +161,21 @@ def template_text(name: str, scale: str = "demo") -> str:
 
 
 def new_trial(template: str, path: str | Path, scale: str = "demo") -> None:
-    """Write a template as a trial file to edit."""
+    """Write a template as a commented trial file to edit.
+
+    Parameters
+    ----------
+    template, scale
+        As for `load_trial`.
+    path
+        A new file.
+
+    Examples
+    --------
+    >>> new_trial("risk-map", "trial.yaml")
+    >>> load_trial("trial.yaml").task.kind
+    'risk-map'
+    """
     text = template_text(template, scale)
     require_new(Path(path))
     write_text(Path(path), text)
@@ -140,7 +189,17 @@ def trial_text(trial: Trial) -> str:
 
 
 def save_system(system: System, path: str | Path, overwrite: bool = False) -> None:
-    """Write a system file, which names the system. A file that exists is refused, unless ``overwrite`` is set."""
+    """Write a system file.
+
+    Parameters
+    ----------
+    system
+        The scanner.
+    path
+        The file, whose name becomes the system's.
+    overwrite
+        Whether to replace a file that exists, which is otherwise refused.
+    """
     if not overwrite:
         require_new(Path(path))
     write_text(Path(path), dump_yaml(system.model_dump(mode="json", exclude={"name"})))

@@ -13,9 +13,10 @@ from pydantic_core import to_jsonable_python
 from deepvct.engine.imaging.geometry import scanner_kind
 from deepvct.engine.imaging.spec import System, material_defaults, preset_named
 from deepvct.engine.imaging.usage import unused_in_scan
+from deepvct.engine.registry import DEFAULT_KINDS
 from deepvct.engine.spec import Spec, SpecError, Unused, parse, unused_within
 from deepvct.engine.trial.cohort import distinct_phantoms, draws_in
-from deepvct.engine.trial.keys import assign, is_within, leaves, level_name, look_up
+from deepvct.engine.trial.keys import KIND_KEYS, assign, is_within, leaves, level_name, look_up
 from deepvct.engine.trial.spec import Arm, Trial, named_levels
 from deepvct.engine.trial.usage import Reasons, by_key, in_all, reason_for, unused_in_arm, unused_in_model
 
@@ -142,6 +143,9 @@ def _chosen_in_arm(arm: Arm) -> dict[str, Any]:
     chosen = {key: value for phantom in distinct_phantoms(arm.phantom) for key, value in _chosen(phantom, "phantom")}
     for name in ("exposure", "physics", "reconstruction"):
         chosen |= _chosen(getattr(arm, name), name)
+    for key, group in KIND_KEYS.items():
+        if look_up(arm.model_dump(include={key.partition(".")[0]}), key) != DEFAULT_KINDS[group]:
+            chosen[key] = DEFAULT_KINDS[group]
     return chosen | dict(_chosen_in_system(arm.system))
 
 

@@ -1,13 +1,17 @@
 """Dotted keys, such as ``system.path.views``, into a trial's plain data."""
 
+import contextlib
 import json
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
+from deepvct.engine import registry
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.spec import MATERIAL_DEFAULTS, System, material_defaults, preset_named, settings_of_material
 
 DRAWS = ("one_of", "between")
+KIND_KEYS = {"phantom.kind": "phantoms", "reconstruction.method": "reconstructions"}
+"""The settings of an arm that name a plug-in, each with its group."""
 
 
 def is_draw(value: Any) -> bool:
@@ -36,14 +40,14 @@ def assign(data: MutableMapping[str, Any], key: str, value: Any) -> None:
     """Set one value, and make the groups that lead to it."""
     top, (*groups, last) = data, split_key(key)
     for depth, part in enumerate(groups, 1):
-        held = data.get(part)
-        if groups[:depth] == ["system"] and isinstance(held, str):
-            data[part] = {"preset": held}
-        elif held is None:
+        current = data.get(part)
+        if groups[:depth] == ["system"] and isinstance(current, str):
+            data[part] = {"preset": current}
+        elif current is None:
             data[part] = {}
-        elif is_draw(held) and split_key(key)[depth] not in DRAWS:
+        elif is_draw(current) and split_key(key)[depth] not in DRAWS:
             raise InputError(f"{key} cannot be set: the cohort draws {'.'.join(groups[:depth])} whole. Set all of it.")
-        elif not isinstance(held, MutableMapping):
+        elif not isinstance(current, MutableMapping):
             raise InputError(f"{key} cannot be set: {'.'.join(groups[:depth])} is one value, not a group. Shorten it.")
         data = data[part]
     if (
@@ -52,7 +56,19 @@ def assign(data: MutableMapping[str, Any], key: str, value: Any) -> None:
         and str(data.get(last, value)).lower() != str(value).lower()
     ):
         _drop_old_material(data, last, preset_named(str(top["system"].get("name"))), groups[-1])
+    if key in KIND_KEYS and not is_draw(value):
+        _drop_other_kinds_settings(data, KIND_KEYS[key], data.get(last), value)
     data[last] = value
+
+
+def _drop_other_kinds_settings(settings: MutableMapping[str, Any], group: str, old: Any, new: Any) -> None:
+    """Another generator or method keeps the settings that both kinds have."""
+    with contextlib.suppress(InputError):  # An unknown kind is refused when the trial is validated.
+        before, after = (
+            registry.load(group, kind).model_fields for kind in (old or registry.DEFAULT_KINDS[group], new)
+        )
+        for name in before.keys() - after.keys():
+            settings.pop(name, None)
 
 
 def _drop_old_material(group: MutableMapping[str, Any], name: str, preset: System | None, part: str) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from deepvct.engine.learning.pretrained import is_hub_name
+from deepvct.engine.models.pretrained import is_hub_name
 from deepvct.engine.trial.cohort import Files
 from deepvct.engine.trial.keys import look_up
 from deepvct.engine.trial.spec import named_levels
 
 _PATH_KEYS = re.compile(
-    r"cohort\.files\.(folder|labels)|task\.scores|phantom\.(outline|masses|calcifications)\.path"
+    r"cohort\.files\.(folder|labels)|task\.scores|(task|phantom|reconstruction)(\..+)?\.path"
     r"|models\.[^.]+\.(sweep\.)?(path|weights)"
 )
 

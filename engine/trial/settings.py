@@ -7,7 +7,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from deepvct.engine import registry
 from deepvct.engine.spec import Spec
+from deepvct.engine.trial.keys import KIND_KEYS
 
 _UNIT_ENDINGS = ("_per_mm", "_mm", "_ml", "_deg", "_mgy", "_electrons")
 _WORDS = {
@@ -38,7 +40,7 @@ class Setting:
     @property
     def unit(self) -> str:
         extra = self.field.json_schema_extra
-        return str(extra["unit"]) if isinstance(extra, dict) else ""
+        return str(extra.get("unit", "")) if isinstance(extra, dict) else ""
 
     @property
     def types(self) -> tuple[Any, ...]:
@@ -52,6 +54,8 @@ class Setting:
     @property
     def choices(self) -> tuple[Any, ...]:
         """All its values, if it has few."""
+        if self.key in KIND_KEYS:
+            return tuple(registry.kinds(KIND_KEYS[self.key]))
         kind = self.types[0]
         return (True, False) if kind is bool else get_args(kind) if get_origin(kind) is Literal else ()
 
@@ -67,19 +71,23 @@ class Setting:
     @property
     def limits(self) -> str:
         if self.choices:
-            return ", ".join(str(choice).lower() if isinstance(choice, bool) else choice for choice in self.choices)
+            return ", ".join(
+                str(choice).lower() if isinstance(choice, bool) else str(choice) for choice in self.choices
+            )
         return " ".join(f"{_LIMITS[word]} {bound:g}" for word, bound in self.bounds.items()).replace(" up to", " to")
 
     @property
     def help(self) -> str:
         limits = f"\n{self.limits.capitalize()} {self.unit}".rstrip() + "." if self.bounds else ""
-        return f"{self.field.description}.{limits}\nIn the trial file: {self.key}"
+        return f"{self.field.description or self.title}.{limits}\nIn the trial file: {self.key}"
 
 
 def settings_of(kind: type[Spec], under: str = "") -> list[Setting]:
-    return [
-        Setting(f"{under}.{name}".lstrip("."), field) for name, field in kind.model_fields.items() if name != "kind"
-    ]
+    """A kind is a setting only where it can be changed in place, and there are several to choose from."""
+    settings = {name: Setting(f"{under}.{name}".lstrip("."), field) for name, field in kind.model_fields.items()}
+    if (naming := settings.pop(getattr(kind, "KIND_FIELD", "kind"), None)) and naming.key in KIND_KEYS:
+        return [naming, *settings.values()] if len(naming.choices) > 1 else list(settings.values())
+    return list(settings.values())
 
 
 def single_settings(kind: type[Spec], under: str = "") -> Iterator[Setting]:
@@ -89,7 +97,3 @@ def single_settings(kind: type[Spec], under: str = "") -> Iterator[Setting]:
             yield setting
         for group in setting.groups:
             yield from single_settings(group, setting.key)
-
-
-def kind_of(group: type[Spec]) -> str:
-    return group.model_fields["kind"].default

@@ -9,13 +9,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from deepvct.engine import registry
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.imaging.spec import MATERIAL_DEFAULTS, Exposure, Physics, System, expand_system
-from deepvct.engine.learning.spec import Learner, ModelSpec, PositionPrior, Python, Threshold, UNet
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.models.base import AnyModel, Learner, Model
+from deepvct.engine.reconstruction.built_in import Reconstruction
+from deepvct.engine.reconstruction.spec import AnyReconstructor
 from deepvct.engine.spec import NestedProblems, Spec, SpecError, parse, setting
-from deepvct.engine.tasks.spec import TASK_KINDS, Density, TaskSpec
-from deepvct.engine.trial.cohort import Cohort, with_defaults
+from deepvct.engine.tasks.base import AnyTask, Task
+from deepvct.engine.trial.cohort import Cohort, distinct_phantoms, with_defaults
 from deepvct.engine.trial.keys import assign, is_draw, level_name, look_up
 from deepvct.engine.trial.lineage import check_lineage
 
@@ -23,6 +25,8 @@ FORMAT = 1
 MAX_ARMS = 256
 MAX_MODELS = 64
 ONLY_ARM = "default"
+_SET_FIRST = ("kind", "method", *MATERIAL_DEFAULTS)
+"""Setting one of these resets others of its group."""
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9_-]{0,58}[A-Za-z0-9])?$")]
 
 
@@ -37,7 +41,7 @@ class Arm(Spec):
     )
     exposure: Exposure = setting(Exposure(), "The exposure")
     physics: Physics = setting(Physics(), "The effects that are simulated")
-    reconstruction: Reconstruction = setting(Reconstruction(), "The reconstruction")
+    reconstruction: AnyReconstructor = setting(Reconstruction(), "The reconstruction")
 
     @field_validator("phantom")
     @classmethod
@@ -55,15 +59,10 @@ class Trial(Arm):
     name: str = setting("trial", "Name in the window and the report", min_length=1, max_length=120)
     question: str = setting("", "What the trial asks", max_length=2000)
     seed: int = setting(0, "Every random choice derives from it", ge=0, lt=2**63)
-    task: TaskSpec = setting(Density(), "What the models must do")
+    task: AnyTask = setting({}, "What the models must do", validate_default=True)
     cohort: Cohort = setting(Cohort(), "The number of phantoms")
     factors: dict[str, Any] = setting({}, "For each dotted key, a list of levels, or levels by name")
-    models: dict[ModelName, ModelSpec] = setting(
-        {"unet": UNet(), "threshold": Threshold(), "position-prior": PositionPrior()},
-        "The models, by name",
-        min_length=1,
-        max_length=MAX_MODELS,
-    )
+    models: dict[ModelName, AnyModel] = setting({}, "The models, by name; by default the task's", max_length=MAX_MODELS)
 
     @model_validator(mode="before")
     @classmethod
@@ -74,26 +73,32 @@ class Trial(Arm):
         if type(data.get("format")) is int and data["format"] > FORMAT:
             raise ValueError(f"it has format {data['format']}, but this version reads up to {FORMAT}. Update DeepVCT.")
         data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
-        task = data.get("task")
-        kind = task.get("kind") if isinstance(task, Mapping) else getattr(task, "kind", task)
-        if (settings := TASK_KINDS.get(str(kind).lower())) is None:
+        if (task := task_class(data.get("task"))) is None:
             return data
-        if settings.IS_CROSS_VALIDATED and isinstance(cohort := data.get("cohort", {}), Mapping):
+        if task.IS_CROSS_VALIDATED and isinstance(cohort := data.get("cohort", {}), Mapping):
             data["cohort"] = {"train": 0, "validation": 0, **cohort}
-        return {"models": settings.MODELS} | data
+        if isinstance(models := data.get("models", task.DEFAULT_MODELS), Mapping):
+            kinds = {name: task.kind_of_model(model) for name, model in models.items()}
+            data["models"] = {
+                name: {**model, "kind": kinds[name]} if kinds[name] else model for name, model in models.items()
+            }
+        return data
 
     @model_validator(mode="after")
     def _has_arms(self) -> Self:
         self.arms()
+        if not self.models and self.task.DEFAULT_MODELS:
+            raise NestedProblems({"models": "should have at least 1 model. Add one."})
         for name, model in self.models.items():
-            if model.kind not in self.task.KINDS:
-                problem = (
-                    f"the {self.task.kind} task takes no '{model.kind}'. Choose from: {', '.join(self.task.KINDS)}."
+            if not model.supports(self.task.output):
+                choices = ", ".join(self.task.model_kinds())
+                raise NestedProblems(
+                    {f"models.{name}": f"the {self.task.kind} task takes no '{model.kind}'. Choose from: {choices}."}
                 )
+            if (targets := self.task.output.targets) and model.looks_for not in (None, *targets):
+                problem = f"there is no target '{model.looks_for}'. {suggest(model.looks_for, targets)}"
                 raise NestedProblems({f"models.{name}": problem})
-        if not self.task.IS_STUDY and (self.cohort.splits > 1 or (self.cohort.files and self.cohort.files.grown)):
-            raise NestedProblems({"cohort": "the density task has one split, and no hybrid cohort. Leave those out."})
-        if self.cohort.splits > 1 and self.task.kind not in ("risk-map", "lesion-roi"):
+        if self.cohort.splits > 1 and not self.task.TAKES_SPLITS:
             raise NestedProblems({"cohort.splits": f"the {self.task.kind} task has one split. Leave it out."})
         check_lineage(self.entries(), self.arm_levels())
         learners = [name for name, model in self.models.items() if isinstance(model, Learner)]
@@ -110,28 +115,44 @@ class Trial(Arm):
         """Every combination of the factors' levels, by name."""
         return {name: self._arm(name, levels) for name, levels in self.arm_levels().items()}
 
-    def entries(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+    def entries(self, names: Iterable[str] | None = None) -> dict[str, Model]:
         """The models, or those named, with each sweep replaced by its combinations."""
-        entries: dict[str, Any] = {}
+        entries: dict[str, Model] = {}
+        expansions = {}
         for name in self.models if names is None else names:
-            sweep = getattr(spec := self.models[name], "sweep", {})
-            if not all(isinstance(values, list | tuple) and values for values in sweep.values()):
-                raise NestedProblems({f"models.{name}.sweep": "each setting needs a list. Write it as [a, b]."})
-            if len(entries) + math.prod(map(len, sweep.values())) > MAX_MODELS:
-                raise NestedProblems({"models": f"their sweeps make over {MAX_MODELS} models. Remove values."})
-            for number, values in enumerate(product(*sweep.values()), 1):
-                if sweep and f"{name}-{number}" in self.models:
-                    raise NestedProblems({f"models.{name}.sweep": f"it makes a second '{name}-{number}'. Rename one."})
-                data: dict[str, Any] = spec.model_dump() | dict(zip(sweep, values, strict=True)) | {"sweep": {}}
-                try:
-                    entries[f"{name}-{number}" if sweep else name] = parse(type(spec), data) if sweep else spec
-                except SpecError as error:
-                    raise NestedProblems({f"models.{name}.sweep": str(error)}) from None
-        return entries
+            expansions[name] = list(swept := self._swept(name, MAX_MODELS - len(entries)))
+            entries |= swept
+        return {name: model.after_sweeps(expansions) for name, model in entries.items()}
+
+    def _swept(self, name: str, most: int) -> dict[str, Model]:
+        model, key = self.models[name], f"models.{name}.sweep"
+        sweep = getattr(model, "sweep", {})
+        if not all(isinstance(values, list | tuple) and values for values in sweep.values()):
+            raise NestedProblems({key: "each setting needs a list. Write it as [a, b]."})
+        if math.prod(map(len, sweep.values())) > most:
+            raise NestedProblems({"models": f"their sweeps make over {MAX_MODELS} models. Remove values."})
+        if not sweep:
+            return {name: model}
+        swept = {}
+        for number, values in enumerate(product(*sweep.values()), 1):
+            if f"{name}-{number}" in self.models:
+                raise NestedProblems({key: f"it makes a second '{name}-{number}'. Rename one."})
+            try:
+                settings: dict[str, Any] = model.model_dump() | dict(zip(sweep, values, strict=True)) | {"sweep": {}}
+                swept[f"{name}-{number}"] = parse(type(model), settings)
+            except SpecError as error:
+                raise NestedProblems({key: str(error)}) from None
+        return swept
 
     def code_files(self) -> list[str]:
         """The Python files that running it would execute."""
-        return [spec.path for spec in self.models.values() if isinstance(spec, Python) and spec.path]
+        return list(dict.fromkeys(model.code_file for model in self.entries().values() if model.code_file))
+
+    def plugins(self) -> list[registry.Plugin]:
+        """Its task and models, and the phantom generators and reconstructions of its arms."""
+        arms = self.arms().values()
+        phantoms = [distinct_phantoms(arm.phantom)[0] for arm in arms]
+        return [self.task, *self.models.values(), *phantoms, *(arm.reconstruction for arm in arms)]
 
     def arm(self, name: str) -> Arm:
         return self._arm(name, self.arm_levels()[name])
@@ -157,12 +178,12 @@ class Trial(Arm):
         }
 
     def _levels(self, key: str) -> dict[str, Any]:
-        given = self.factors[key]
+        written = self.factors[key]
         if (section := key.partition(".")[0]) not in Arm.model_fields:
             problem = f"'{section}' does not shape the data, so it is no factor. {suggest(section, Arm.model_fields)}"
-        elif not isinstance(given, list | tuple | Mapping) or not given:
+        elif not isinstance(written, list | tuple | Mapping) or not written:
             problem = "a factor needs a list of levels. Write them as [a, b]."
-        elif len(levels := named_levels(given)) < len(given):
+        elif len(levels := named_levels(written)) < len(written):
             problem = "a level stands twice. Remove one."
         else:
             return levels
@@ -171,32 +192,42 @@ class Trial(Arm):
     def _arm(self, name: str, levels: Mapping[str, str]) -> Arm:
         data = self.model_dump(mode="json", include=set(Arm.model_fields))
         try:
-            for key in sorted(
-                levels, key=lambda key: (key.count("."), key.rpartition(".")[2] not in MATERIAL_DEFAULTS)
-            ):
+            for key in sorted(levels, key=lambda key: (key.count("."), key.rpartition(".")[2] not in _SET_FIRST)):
                 _apply(data, key, self._levels(key)[levels[key]])
             return parse(Arm, data)
         except InputError as error:
             raise NestedProblems({"factors": f"in the arm '{name}', {error}"}) from None
 
 
-def named_levels(given: Any) -> dict[str, Any]:
-    if isinstance(given, Mapping):
-        return {level_name(name): value for name, value in given.items()}
-    return {level_name(value): value for value in given}
+def task_class(written: Any) -> type[Task] | None:
+    """Return the class of the task that plain data names, or None if there is no such task."""
+    default = registry.DEFAULT_KINDS["tasks"]
+    kind = written.get("kind", default) if isinstance(written, Mapping) else getattr(written, "kind", written)
+    try:
+        return registry.load("tasks", kind or default)
+    except InputError:
+        return None
+
+
+def named_levels(written: Any) -> dict[str, Any]:
+    if isinstance(written, Mapping):
+        return {level_name(name): value for name, value in written.items()}
+    return {level_name(value): value for value in written}
 
 
 def _apply(data: dict[str, Any], key: str, level: Any) -> None:
     """A level that is a group changes only the settings that it names, unless it is another kind of thing."""
-    held = look_up(data, key)
+    current = look_up(data, key)
     if key == "system" and (isinstance(level, str) or (isinstance(level, Mapping) and "preset" in level)):
         data[key] = parse(System, expand_system(level), under=key).model_dump(mode="json")
-    elif isinstance(level, Mapping) and not (is_draw(level) or is_draw(held) or _changes_kind(held, level)):
-        for name, value in sorted(level.items(), key=lambda pair: pair[0] not in MATERIAL_DEFAULTS):
+    elif isinstance(level, Mapping) and not (
+        is_draw(level) or is_draw(current) or (key != "phantom" and _changes_kind(current, level))
+    ):
+        for name, value in sorted(level.items(), key=lambda pair: pair[0] not in _SET_FIRST):
             _apply(data, f"{key}.{name}", value)
     else:
         assign(data, key, copy.deepcopy(level))
 
 
-def _changes_kind(held: Any, level: Mapping[str, Any]) -> bool:
-    return not isinstance(held, Mapping) or level.get("kind", held.get("kind")) != held.get("kind")
+def _changes_kind(current: Any, level: Mapping[str, Any]) -> bool:
+    return not isinstance(current, Mapping) or level.get("kind", current.get("kind")) != current.get("kind")

@@ -13,7 +13,6 @@ from deepvct.engine.formats.names import match_cases
 from deepvct.engine.formats.patients import patient_of_file
 from deepvct.engine.formats.tables import Row
 from deepvct.engine.phantoms.label_tables import load_labels
-from deepvct.engine.tasks.catalogue import study_of
 from deepvct.engine.trial.case_table import CaseTable, read_case_table
 from deepvct.engine.trial.cohort import MAX_CASES, SPLITS, Case, Cohort, Files
 from deepvct.engine.trial.spec import Trial
@@ -53,17 +52,17 @@ def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
     if (files := cohort.files) is None:
         return dict.fromkeys(cohort.cases())
     folder, is_images = Path(files.folder), files.of == "images"
-    needs_masks = is_images and (not trial.task.IS_STUDY or study_of(trial.task).needs_masks)
+    needs_masks = is_images and trial.task.needs_masks
     images = named_images(folder / "images" if is_images and (needs_masks or (folder / "images").is_dir()) else folder)
     if not 0 < len(images) <= MAX_CASES:
         raise InputError(f"{folder} holds {len(images):,} {files.of}, but a cohort needs 1 to {MAX_CASES:,}.")
     masks = _paired(images, folder / "masks") if needs_masks or (is_images and (folder / "masks").is_dir()) else {}
     outlines = _paired(images, folder / "outlines") if is_images and (folder / "outlines").is_dir() else {}
-    if files.label and (not masks or (trial.task.IS_STUDY and study_of(trial.task).has_classes)):
+    if files.label and (not masks or not trial.task.output.is_binary):
         raise InputError("cohort.files.label has no effect, since no mask of one thing is read. Leave it out.")
     if files.label:
         require_labels(MaskSet(masks.values(), files.label))
-    table = read_case_table(files, images, must_group=not trial.task.IS_STUDY)
+    table = read_case_table(files, images, must_group=trial.task.WHOLE_VOLUME)
     patients = dict(table.patients)
     for name, path in images.items():
         patients[name] = patients.get(name) or patient_of_file(name, path)

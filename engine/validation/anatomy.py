@@ -7,8 +7,8 @@ from deepvct.engine.analysis.spectra import power_law_exponent, power_spectrum
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.spec import Physics, load_system
 from deepvct.engine.kernels.device import Device
-from deepvct.engine.phantoms.compartments import make_phantom
-from deepvct.engine.phantoms.spec import Compressed, PhantomSpec, Texture
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
+from deepvct.engine.phantoms.spec import Compressed, Texture
 from deepvct.engine.reconstruction.preparation import line_integrals
 from deepvct.engine.validation.checks import Check, Curve, Group, Plot
 

@@ -9,8 +9,8 @@ from deepvct.engine.imaging.spec import Exposure, load_system
 from deepvct.engine.kernels.device import Device
 from deepvct.engine.materials import MATERIALS
 from deepvct.engine.phantoms.phantom import AIR, Phantom, Tissue, seated_grid
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.methods import reconstruct_regions
-from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.stages import Stages
 from deepvct.engine.validation.checks import Check, Curve, Group, Plot
 from deepvct.engine.validation.setups import changed

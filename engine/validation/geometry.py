@@ -9,8 +9,8 @@ from deepvct.engine.imaging.spec import Exposure, System, load_system
 from deepvct.engine.kernels.device import Device
 from deepvct.engine.materials import MATERIALS, VACUUM, element
 from deepvct.engine.phantoms.blocks import slab, with_beads
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.methods import reconstruct
-from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.validation import references
 from deepvct.engine.validation.checks import Check, Curve, Group, Plot
 from deepvct.engine.validation.setups import NOISELESS, SHARP, changed

@@ -12,11 +12,10 @@ from deepvct.engine.imaging.transport import scatter_tally
 from deepvct.engine.kernels.device import Device
 from deepvct.engine.materials import breast_tissue
 from deepvct.engine.phantoms.blocks import uniform_breast
-from deepvct.engine.phantoms.compartments import make_phantom
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
 from deepvct.engine.phantoms.phantom import PARENCHYMA, Phantom
-from deepvct.engine.phantoms.spec import PhantomSpec
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.methods import reconstruct
-from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.reconstruction.truth import tissue_share
 from deepvct.engine.stages import Stages
 from deepvct.engine.validation import references

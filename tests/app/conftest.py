@@ -20,12 +20,12 @@ def own_state(tmp_path, monkeypatch):
 
 @pytest.fixture
 def new_window(qtbot):
-    from deepvct.app.window import Window
+    from deepvct.app.menus import make_window
 
     made = []
 
     def make():
-        made.append(window := Window())
+        made.append(window := make_window())
         window.setGeometry(0, 0, 1366, 700)
         window.show()
         activate(window)

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QApplication
 from deepvct import engine, resources
 from deepvct.app.forms.notation import to_text, to_value
 from deepvct.engine.imaging.spec import Exposure, Physics, System
-from deepvct.engine.phantoms.spec import PhantomSpec
-from deepvct.engine.reconstruction.spec import Reconstruction
+from deepvct.engine.phantoms.generation import PhantomSpec
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.trial.settings import settings_of
 from driving import answering, choose, click, field, go, menu_of, settle, trigger, type_into, until
 from trials import TINY
@@ -114,8 +114,8 @@ def test_unsaved_work_is_offered_again_after_a_kill(new_window, tmp_path):
 import os, pathlib, signal
 from deepvct.app.main import make_application
 application = make_application()
-from deepvct.app.window import Window
-window = Window()
+from deepvct.app.menus import make_window
+window = make_window()
 window.open_path(pathlib.Path({str(path)!r}))
 window.document.set("seed", 77)
 window.run_trial()

@@ -4,29 +4,23 @@ import shutil
 
 import numpy as np
 import pytest
-from PySide6.QtWidgets import QDialog
 
 from deepvct import engine
 from deepvct.app.files.tools import TOOLS
 from dicoms import PLANTED, write_segmentation, write_series
-from driving import answering, choose, click, field, go, menu_of, pixels, settle, trigger, type_into, until
-
-
-def dialog(window, title):
-    def found():
-        return [each for each in window.findChildren(QDialog) if each.isVisible() and title in each.windowTitle()]
-
-    until(found)
-    return found()[0]
-
-
-def use_tool(window, name, /, *answers, **typed):
-    trigger(menu_of(window, "Tools"), TOOLS[name].title)
-    form = dialog(window, TOOLS[name].title)
-    for argument, text in typed.items():
-        form.editors[argument].setText(str(text))
-    answering(lambda: click(form, "Start"), *answers)
-    until(lambda: not window.queue.is_busy)
+from driving import (
+    answering,
+    choose,
+    click,
+    dialog,
+    field,
+    go,
+    pixels,
+    settle,
+    type_into,
+    until,
+    use_tool,
+)
 
 
 def test_a_dicom_folder_opens_unmirrored_with_its_sides_named(new_window, tmp_path):

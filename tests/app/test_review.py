@@ -9,7 +9,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QLabel, QScrollArea
 
 from deepvct.app.window import SCREENS
-from deepvct.engine.tasks.task import OUTCOME_COLOURS
+from deepvct.engine.tasks.findings import OUTCOME_COLOURS
 from driving import choose, click, go, menu_of, messages, pixels, settle, trigger, until
 
 
@@ -62,7 +62,7 @@ def test_a_run_is_examined_in_every_view(reviewing, finished_run):
     assert messages() == []
     assert not {"torch", "cupy"} & set(sys.modules)
     for shown, arm in zip(compared, ("mgd_mgy=2", "mgd_mgy=0.01"), strict=True):
-        assert np.array_equal(shown.review.image, finished_run.sample(case, arm)["image"].data)
+        assert np.array_equal(shown.error_map.image.data, finished_run.sample(case, arm)["image"].data)
 
 
 @pytest.mark.parametrize("theme", ["Dark", "Light"])

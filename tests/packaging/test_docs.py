@@ -12,7 +12,7 @@ from deepvct import engine
 from deepvct.engine import cli
 from deepvct.engine.formats.documents import parse_yaml
 from deepvct.engine.formats.volumes import write_volume
-from deepvct.engine.tasks.acr_images import write_scores
+from deepvct.engine.tasks.acr.images import write_scores
 from deepvct.engine.volume import Grid, Volume
 from studies import acr_image
 from trials import deepvct

@@ -4,7 +4,9 @@ import numpy as np
 from PySide6.QtCore import QEventLoop, QPointF, Qt, QTimer
 from PySide6.QtGui import QImage, QMouseEvent
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QAbstractButton, QApplication, QFileDialog, QMenu, QMessageBox, QWidget
+from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QFileDialog, QMenu, QMessageBox, QWidget
+
+from deepvct.app.files.tools import TOOLS
 
 LEFT = Qt.MouseButton.LeftButton
 
@@ -133,3 +135,20 @@ def pixels(widget):
     """(rows, columns, 3), as drawn."""
     image = widget.grab().toImage().convertToFormat(QImage.Format.Format_RGBA8888)
     return np.array(image.constBits()).reshape(image.height(), image.width(), 4)[..., :3].astype(int)
+
+
+def dialog(window, title):
+    def found():
+        return [each for each in window.findChildren(QDialog) if each.isVisible() and title in each.windowTitle()]
+
+    until(found)
+    return found()[0]
+
+
+def use_tool(window, name, /, *answers, **typed):
+    trigger(menu_of(window, "Tools"), TOOLS[name].title)
+    form = dialog(window, TOOLS[name].title)
+    for argument, text in typed.items():
+        form.editors[argument].setText(str(text))
+    answering(lambda: click(form, "Start"), *answers)
+    until(lambda: not window.queue.is_busy)

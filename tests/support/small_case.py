@@ -5,10 +5,9 @@ import numpy as np
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.kernels.device import CPU, Device
-from deepvct.engine.phantoms.compartments import make_phantom
-from deepvct.engine.phantoms.spec import PhantomSpec
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.methods import reconstruct
-from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.reconstruction.truth import tissue_share
 
 

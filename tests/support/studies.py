@@ -1,6 +1,8 @@
 """Each study at a size that runs in seconds."""
 
 import functools
+import shutil
+from pathlib import Path
 
 import numpy as np
 
@@ -79,6 +81,44 @@ _SMALL = {
     },
 }
 STUDIES = tuple(_SMALL)
+PERFECT = {
+    "density": ["auc", "dice"],
+    "risk-map": ["auc_adipose", "auc_dense", "auc_lesion", "dice_adipose", "dice_dense", "dice_lesion"],
+    "lesion-roi": ["f1", "iou", "precision", "recall"],
+    "lesion-ct": ["dice", "dice_3d"],
+    "acr": ["binary_auc", "binary_f1", "multiclass_f1", "filtered_fraction", "filter_agreement"],
+    "detection": ["auc"],
+}
+"""The metrics that are 1 for the truth itself."""
+CHANCE = {
+    "density": {"auc": 0.5, "auc_pooled": 0.5},
+    "risk-map": {"auc_adipose": 0.5, "auc_dense": 0.5, "auc_lesion": 0.5},
+    "lesion-roi": {"f1": 0},
+    "lesion-ct": {"dice": 0, "auc": 0.5},
+    "acr": {"binary_auc": 0.5},
+    "detection": {"auc": 0.5},
+}
+"""What a constant probability of 0.3 scores."""
+CONSTANT = {
+    task: f"def predict(image):\n    return {'0.3' if task in ('acr', 'detection') else '0 * image + 0.3'}\n"
+    for task in CHANCE
+}
+
+
+def truth_in(export, task):
+    return export / ("truth.csv" if task in ("acr", "detection") else "masks")
+
+
+def values(summary, model, metrics):
+    """In every arm."""
+    rows = summary[summary["model"] == model]
+    return {metric: set(rows.loc[rows["metric"] == metric, "value"].round(9)) for metric in metrics}
+
+
+def stored_run(task, folder):
+    """A small run as the release wrote it."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "stored" / "99be0fd" / f"{task}.zip", folder / "run")
+    return folder / "run"
 
 
 def small(template, changes=None):

@@ -7,9 +7,8 @@ from scipy import special, stats
 from deepvct.engine.analysis import counts as metrics
 from deepvct.engine.analysis import places
 from deepvct.engine.analysis.intervals import mean_estimate, pooled_auc_estimate, roc_band
-from deepvct.engine.tasks.density import measure
-from deepvct.engine.tasks.spec import Density
-from deepvct.engine.tasks.task import outcomes
+from deepvct.engine.tasks.density.task import Density
+from deepvct.engine.tasks.error_map import outcomes
 from deepvct.engine.volume import Grid
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -108,7 +107,7 @@ def test_calibration_of_probabilities_that_are_right_and_of_ones_that_are_too_hi
 def test_tverskys_weights_come_from_the_cohort_or_the_case():
     counts = np.array([counts_of([-1] * 7 + [1], [1, -1]), counts_of([-1] * 4, [1] * 4 + [-1] * 2)])
     found = {
-        each: measure(Density(weights_from=each), counts, metrics.level_at(0.5))["tversky"]
+        each: Density(weights_from=each).measure(counts, metrics.level_at(0.5))["tversky"]
         for each in ("cohort", "case")
     }
     assert found["cohort"] == pytest.approx([1 / (1 + 0.6 + 0.4), 4 / (4 + 0.6 * 2)])

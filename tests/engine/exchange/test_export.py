@@ -123,7 +123,7 @@ def test_each_arm_has_a_folder_and_nothing_is_overwritten(finished_run, tmp_path
 
 
 def test_cases_are_not_simulated_again_by_another_algorithm(plain_run, tmp_path, monkeypatch):
-    monkeypatch.setattr("deepvct.engine.trial.store.SIMULATION_VERSION", 99)
+    monkeypatch.setattr("deepvct.engine.results.store.SIMULATION_VERSION", 99)
     with pytest.raises(engine.InputError, match="cannot be simulated again"):
         engine.export(plain_run, "dicom", tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -17,9 +17,9 @@ from scipy import ndimage
 from deepvct import engine
 from deepvct.engine.formats.masks import read_mask
 from deepvct.engine.formats.placement import mask_on
-from deepvct.engine.tasks.spec import LesionRoi
+from deepvct.engine.runner.imported import imported_samples
+from deepvct.engine.tasks.lesion_roi.task import LesionRoi
 from deepvct.engine.trial.cohort import Files
-from deepvct.engine.trial.imported import study_sample
 from deepvct.engine.trial.subjects import Subject
 from dicoms import write_dicom, write_segmentation, write_series
 from trials import deepvct
@@ -261,7 +261,11 @@ def test_a_cohorts_mask_is_read_as_score_reads_it(tmp_path):
     flipped = save(tmp_path / "flipped.nii", sitk.DICOMOrient(located(LABELS), "RAS"))
 
     def truth(mask, **settings):
-        return study_sample(task, Subject(Files(of="images", **settings), "a", "g", image, mask, None))["truth"].data
+        return next(
+            imported_samples(
+                task, Subject(Files(of="images", **settings), "a", "g", image, mask, None), [engine.Trial()]
+            )
+        )["truth"].data
 
     assert truth(plain).any()
     assert np.array_equal(truth(flipped, label=2), truth(plain))
@@ -288,4 +292,4 @@ def test_a_cohorts_image_that_holds_nan_is_refused_and_not_blanked(tmp_path):
     image = save(tmp_path / "image.nii", np.where(GREYS > 10, GREYS, np.nan).astype("f4"))
     mask = save(tmp_path / "mask.nii", (LABELS == 2).astype("u1"))
     with pytest.raises(engine.InputError, match="holds NaN"):
-        study_sample(LesionRoi(), Subject(Files(of="images"), "a", "g", image, mask, None))
+        next(imported_samples(LesionRoi(), Subject(Files(of="images"), "a", "g", image, mask, None), [engine.Trial()]))

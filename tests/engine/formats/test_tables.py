@@ -13,9 +13,8 @@ from deepvct import engine
 from deepvct.engine.formats.names import match_cases
 from deepvct.engine.formats.patients import patient_column, patients_of
 from deepvct.engine.formats.tables import read_table
-from deepvct.engine.learning.spec import Densities
+from deepvct.engine.runner.inputs import Inputs
 from deepvct.engine.trial.subjects import find_subjects
-from deepvct.engine.trial.submissions import read_densities
 from trials import tiny
 
 WORDS = ["Größe", "José", "5 µm", "±2 °C", "€", "Ærø", "a;b", "c,d", 'said "no"', "two\nlines", "Ö", "x"]
@@ -241,11 +240,12 @@ def test_a_table_of_splits_under_another_name_is_asked_about(cohort, tmp_path):
     ],
 )
 def test_densities_take_their_unit_from_the_heading_and_the_cases_alone(tmp_path, heading, cells, footer, wanted):
-    trial, rows = tiny({"cohort.test": 3}), [f"test-000{k}.nii.gz,{cell}" for k, cell in enumerate(cells)]
-    spec = Densities(path=str(table(tmp_path, "\n".join([f"case,{heading}", *rows, footer]))))
-    found, remarks = read_densities(spec, trial, list(trial.arms()), trial.cohort.cases())
-    assert tuple(next(iter(found.values())).values()) == pytest.approx(wanted)
-    assert len(remarks) == (2 if footer else 0)
+    rows = [f"test-000{k}.nii.gz,{cell}" for k, cell in enumerate(cells)]
+    path = table(tmp_path, "\n".join([f"case,{heading}", *rows, footer]))
+    trial = tiny({"models.vendor": {"kind": "densities", "path": str(path)}})
+    opened = Inputs(trial, find_subjects(trial)).submissions["vendor"]
+    assert tuple(opened.answers["default"].densities.values()) == pytest.approx(wanted)
+    assert len(opened.remarks) == (2 if footer else 0)
 
 
 @pytest.mark.parametrize(

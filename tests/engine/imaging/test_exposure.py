@@ -12,8 +12,7 @@ from deepvct.engine.imaging.spectrum import Spectrum, tube_spectrum
 from deepvct.engine.imaging.transport import glandular_dose
 from deepvct.engine.materials import MATERIALS, breast_tissue
 from deepvct.engine.phantoms.blocks import slab, uniform_breast
-from deepvct.engine.phantoms.compartments import make_phantom
-from deepvct.engine.phantoms.spec import PhantomSpec
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
 from deepvct.engine.spec import parse
 from deepvct.engine.stages import Stages
 from deepvct.engine.validation.setups import SHARP, changed, coarsened, overhead

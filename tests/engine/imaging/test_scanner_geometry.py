@@ -12,9 +12,8 @@ from deepvct.engine.imaging.spec import Exposure, Physics, Positions, load_syste
 from deepvct.engine.kernels.device import CPU
 from deepvct.engine.materials import MATERIALS
 from deepvct.engine.phantoms.blocks import slab, with_beads
-from deepvct.engine.phantoms.compartments import make_phantom
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
 from deepvct.engine.phantoms.phantom import AIR, Phantom, seated_grid
-from deepvct.engine.phantoms.spec import PhantomSpec
 from deepvct.engine.validation.geometry import chord_errors
 from deepvct.engine.validation.setups import SHARP, changed, coarsened
 

@@ -13,8 +13,7 @@ from deepvct.engine.imaging.transport import scatter_tally
 from deepvct.engine.kernels.device import CPU
 from deepvct.engine.materials import MATERIALS, VACUUM
 from deepvct.engine.phantoms.blocks import slab
-from deepvct.engine.phantoms.compartments import make_phantom
-from deepvct.engine.phantoms.spec import PhantomSpec
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
 from deepvct.engine.validation.scatter import central_ratio
 from deepvct.engine.validation.setups import NOISELESS, SHARP, changed, coarsened, overhead
 

@@ -8,9 +8,10 @@ from deepvct import engine
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.volumes import write_volume
 from deepvct.engine.imaging.geometry import views_of
+from deepvct.engine.phantoms.generation import PhantomSpec
 from deepvct.engine.phantoms.masses import draw_mass, draw_specks
 from deepvct.engine.phantoms.shaped import outline_of
-from deepvct.engine.phantoms.spec import DENSITY_CLASSES, PhantomSpec
+from deepvct.engine.phantoms.spec import DENSITY_CLASSES
 from deepvct.engine.reconstruction.truth import lesion_paths, lesion_share
 from deepvct.engine.volume import Grid, Volume
 

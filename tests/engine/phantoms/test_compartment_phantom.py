@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.ndimage import distance_transform_edt
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.phantoms.compartments import make_phantom
-from deepvct.engine.phantoms.spec import Ligaments, PhantomSpec
+from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
+from deepvct.engine.phantoms.spec import Ligaments
 from deepvct.engine.spec import parse
 
 

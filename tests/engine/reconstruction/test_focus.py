@@ -9,8 +9,8 @@ from deepvct.engine.imaging.spec import Exposure, Physics, Positions, load_syste
 from deepvct.engine.materials import MATERIALS, breast_tissue
 from deepvct.engine.phantoms.blocks import with_beads
 from deepvct.engine.phantoms.phantom import AIR, Phantom, Tissue, seated_grid
+from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.methods import reconstruct
-from deepvct.engine.reconstruction.spec import Reconstruction
 from deepvct.engine.validation.setups import SHARP, changed
 
 PRESETS = ("hologic-dimensions", "siemens-inspiration", "ge-pristina", "ngt", "ngt-t")

@@ -2,19 +2,18 @@ import numpy as np
 import pytest
 
 from deepvct.engine.analysis.counts import levels_of
-from deepvct.engine.report.figures import case_figure
-from deepvct.engine.tasks.density import TASK
-from deepvct.engine.tasks.task import OUTCOMES
-from deepvct.engine.trial.review import Review, flatten
-from deepvct.engine.volume import Grid
+from deepvct.engine.analysis.display import flatten
+from deepvct.engine.report.views import views_figure
+from deepvct.engine.tasks.error_map import ErrorMap
+from deepvct.engine.tasks.findings import OUTCOMES
+from deepvct.engine.volume import Grid, Volume
 
 GRID = Grid.from_corner((6, 60, 40), (2, 1, 1), (0, -30, 0))
 
 
 def review_of(truth, called):
-    return Review(
-        np.zeros(GRID.shape, np.float32), truth, np.ones(GRID.shape, bool), levels_of(called * 4.0 - 2), GRID, None
-    )
+    image, inside = Volume(np.zeros(GRID.shape, np.float32), GRID), np.ones(GRID.shape, bool)
+    return ErrorMap("dense", image, (0, 1), truth, inside, levels_of(called * 4.0 - 2), 0.5)
 
 
 def test_the_largest_error_is_found_at_its_middle():
@@ -30,7 +29,7 @@ def test_the_largest_error_is_found_at_its_middle():
 def test_a_figure_shows_the_plane_as_seen_from_the_tube():
     truth = np.zeros(GRID.shape, bool)
     truth[:, 50:, :5] = True
-    axes = case_figure(review_of(truth, truth), TASK, 0.5).axes[1]
+    axes = views_figure(review_of(truth, truth).views()).axes[1]
     overlay = axes.images[1]
     assert (overlay.origin, tuple(overlay.get_extent())) == ("lower", (0, 40, -30, 30))
     assert (axes.get_xlim(), axes.get_ylim()) == ((0, 40), (-30, 30))

@@ -4,12 +4,13 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score, jaccard_score, precision_score, recall_score, roc_auc_score
 
 from deepvct import engine
 from deepvct.engine.errors import InputError
+from deepvct.engine.formats.layers import Layers
 from deepvct.engine.trial.cohort import Case, draw_phantom
-from deepvct.engine.trial.splits import deal
+from deepvct.engine.trial.splits import assign_splits
 from studies import STUDIES, small
 from trials import snapshot
 
@@ -41,8 +42,12 @@ def test_a_risk_maps_scores_are_those_of_its_pixels_inside_the_breast(study_run)
     for row in run.cases.query("model == 'unet'").itertuples():
         truth, found = run.sample(row.case)["truth"].data[0], run.predicted(row.case, "unet")
         inside = truth > 0
-        assert row.auc_lesion == pytest.approx(roc_auc_score(truth[inside] == 3, found["log_odds"].data[2][inside]))
-        assert row.dice_dense == pytest.approx(f1_score(truth[inside] == 2, found["labels"].data[0][inside] == 2))
+        for k, name in enumerate(("adipose", "dense", "lesion"), 1):
+            is_class, log_odds = truth[inside] == k, found["log_odds"].data[k - 1][inside]
+            assert getattr(row, f"auc_{name}") == pytest.approx(roc_auc_score(is_class, log_odds))
+            assert getattr(row, f"dice_{name}") == pytest.approx(
+                f1_score(is_class, found["labels"].data[0][inside] == k)
+            )
         assert row.prevalence_lesion == pytest.approx((truth[inside] == 3).mean())
     assert value(run, "unet", "auc_lesion") > max(0.9, value(run, "position-prior", "auc_lesion"))
 
@@ -71,7 +76,9 @@ def test_f1_is_that_of_the_slices_that_hold_tumour(study_run):
     for row in run.cases.itertuples():
         truth, called = run.sample(row.case)["truth"].data, run.predicted(row.case, "unet")["labels"].data
         holds = truth.any(axis=(1, 2))
-        assert row.f1 == pytest.approx(f1_score(truth[holds].ravel(), called[holds].ravel()))
+        scores = (f1_score, jaccard_score, precision_score, recall_score)
+        wanted = [score(truth[holds].ravel(), called[holds].ravel()) for score in scores]
+        assert [row.f1, row.iou, row.precision, row.recall] == pytest.approx(wanted)
         assert row.false_slices == pytest.approx(called[~holds].any(axis=(1, 2)).mean())
     assert value(run, "unet", "f1") > 0.5
 
@@ -105,7 +112,7 @@ def test_exported_slices_are_a_cohort_that_phantoms_may_join_and_missing_weights
 def test_five_splits_test_each_phantom_once_and_each_class_evenly():
     trial = small("lesion-roi", {"cohort": {"train": 28, "validation": 4, "test": 8, "splits": 5}})
     metadata = {case: {"group": case.name, "stratum": k % 4} for k, case in enumerate(trial.cohort.cases())}
-    tested = [[case for case, part in each.items() if part == "test"] for each in deal(trial, metadata)]
+    tested = [[case for case, part in each.items() if part == "test"] for each in assign_splits(trial, metadata)]
     assert Counter(case for each in tested for case in each) == dict.fromkeys(metadata, 1)
     assert {tuple(np.bincount([metadata[case]["stratum"] for case in each])) for each in tested} == {(2, 2, 2, 2)}
 
@@ -126,6 +133,8 @@ def test_lesions_of_one_scan_share_a_fold_and_dice_is_that_of_the_masks(study_ru
     assert run.cases.query("model == 'wide'")["dice_3d"].iloc[0] == pytest.approx(
         f1_score(truth.ravel(), found.ravel())
     )
+    sections = [f1_score(*(mask.take(mask.shape[k] // 2, k).ravel() for mask in (truth, found))) for k in range(3)]
+    assert run.cases.query("model == 'wide'")["dice"].iloc[0] == pytest.approx(np.mean(sections))
     assert value(run, "true", "dice") == 1 > value(run, "wide", "dice") > 0.6
 
 
@@ -158,6 +167,43 @@ def test_an_observers_auc_and_d_prime_are_those_of_its_scores_and_of_the_imrmc_f
     assert roc_auc_score(truth[own["case"]], own["score"]) == pytest.approx(
         roc_auc_score(readers[0]["truth"], readers[0]["score"])
     )
+
+
+def test_the_acrs_figures_are_those_of_its_objects_and_of_the_accreditation_rules(study_run, tmp_path):
+    """A table with planted errors is scored, since the small run's own models leave every image to a reader."""
+    run = engine.open_run(shutil.copytree(study_run("acr").folder, tmp_path / "run"))
+    cases = sorted(set(run.cases["case"]))
+    truth = np.array([Layers.open(run.sample_path(case)).metadata["scores"] for case in cases])
+
+    def passes(scores):
+        def counted(objects):
+            first_gap = next((k for k, score in enumerate(objects) if score < 1), len(objects))
+            return sum(objects[: first_gap + 1])
+
+        return counted(scores[:6]) >= 4 and counted(scores[6:11]) >= 3 and counted(scores[11:]) >= 3
+
+    planted = np.where(np.random.default_rng(1).random(truth.shape) < 0.2, np.roll(truth, 1, axis=1), truth)
+    planted[0] = 0 if passes(truth[0]) else 1
+    pd.DataFrame(planted, pd.Index(cases, name="case"), run.trial.task.output.item_names).to_csv(
+        tmp_path / "reader.csv"
+    )
+    run = engine.add_model(run.folder, tmp_path / "reader.csv", device="cpu")
+    for model in ("network", "reader"):
+        probabilities = np.concatenate([run.predicted(case, model).metadata["probabilities"] for case in cases])
+        seen, likeliest, grades = (
+            probabilities[:, 0],
+            probabilities[:, 1:].argmax(axis=1),
+            (2 * truth.ravel()).astype(int),
+        )
+        assert value(run, model, "binary_auc") == pytest.approx(roc_auc_score(grades > 0, seen))
+        assert value(run, model, "binary_f1") == pytest.approx(f1_score(grades > 0, seen >= 0.5, average="macro"))
+        assert value(run, model, "multiclass_f1") == pytest.approx(f1_score(grades, likeliest, average="macro"))
+    assert np.array_equal(likeliest / 2, planted.ravel())
+    agreement = np.mean([passes(ours) == passes(theirs) for ours, theirs in zip(truth, planted, strict=True)])
+    assert (value(run, "reader", "filtered_fraction"), agreement < 1) == (1, True)
+    assert value(run, "reader", "filter_agreement") == pytest.approx(agreement)
+    verdicts = run.cases.query("model == 'network'")["verdict"]
+    assert value(run, "network", "filtered_fraction") == pytest.approx((verdicts != "needs-reader").mean())
 
 
 def test_observers_of_masses_and_of_clusters_are_not_compared(tmp_path):

@@ -52,7 +52,7 @@ def test_a_studys_models_are_trained_by_the_workers(scheduler, study_run, tmp_pa
 
 
 def test_a_scheduler_that_does_not_answer_is_named_and_no_folder_is_made(tmp_path, monkeypatch):
-    monkeypatch.setattr("deepvct.engine.trial.cluster._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("deepvct.engine.runner.executors.cluster._CONNECT_SECONDS", 0.5)
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="No Dask scheduler answers"):

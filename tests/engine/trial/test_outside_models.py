@@ -12,8 +12,8 @@ from sklearn.metrics import f1_score
 
 from deepvct import engine
 from deepvct.engine.formats.files import write_text
+from deepvct.engine.formats.layers import Layers
 from deepvct.engine.formats.volumes import write_volume
-from deepvct.engine.trial.samples import Sample
 from deepvct.engine.volume import Volume
 
 
@@ -32,11 +32,10 @@ def brightest(image, inside):
 
 def test_a_mask_is_scored_as_it_is_however_it_is_written(run, tmp_path):
     for case in run.cohort.query("split != 'train'")["case"]:
-        sample = Sample(run.sample_path(case))
-        fine = brightest(sample.example.image, sample.example.inside).repeat(2, axis=2).astype(np.uint8)
-        write_volume(
-            tmp_path / "fine" / f"{case}.nii", Volume(fine, sample.image.grid.divided(fine.shape)), sample.world
-        )
+        sample = Layers.open(run.sample_path(case))
+        fine = brightest(sample["image"].data, sample["breast"].data >= 128).repeat(2, axis=2).astype(np.uint8)
+        volume = Volume(fine, sample["image"].grid.divided(fine.shape))
+        write_volume(tmp_path / "fine" / f"{case}.nii", volume, run.trial.task.world(sample))
     manual = {}
     page = (Path(__file__).parents[3] / "docs" / "own-models.md").read_text()
     exec(re.search(r"def brighter.*?\n\n", page, re.DOTALL)[0], manual)
@@ -49,8 +48,8 @@ def test_a_mask_is_scored_as_it_is_however_it_is_written(run, tmp_path):
     }
     others = {"empty": lambda image: image > 9, "manual": manual["brighter"]}
     done = engine.run(run.trial, run.folder, device="cpu", models=models | others)
-    example, truth = Sample(run.sample_path("test-0000")).labelled
-    dice = f1_score(truth[example.inside] > 0.5, brightest(example.image, example.inside)[example.inside])
+    image, truth, breast = (run.sample("test-0000")[name].data for name in ("image", "truth", "breast"))
+    dice = f1_score(truth[breast >= 128] >= 128, brightest(image, breast >= 128)[breast >= 128])
     assert [column(done, name, "dice")[0] for name in models] == pytest.approx([dice] * len(models))
     assert column(done, "bytes", "vbd_estimate") == pytest.approx(0.1, abs=1e-3)
     assert [set(column(done, "empty", name)) for name in ("tpr", "tnr", "dice")] == [{0}, {1}, {0}]

@@ -5,7 +5,7 @@ import pytest
 from deepvct import engine
 from deepvct.engine.errors import InputError
 from deepvct.engine.kernels.device import CPU
-from deepvct.engine.trial.case import simulate_case
+from deepvct.engine.runner.simulate import simulate_case
 from deepvct.engine.trial.cohort import Case
 from trials import BASELINE, tiny
 

@@ -2,7 +2,7 @@ import os
 import signal
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.trial import pool
+from deepvct.engine.runner.executors import local as pool
 
 
 def test_a_worker_that_is_killed_fails_its_own_task_with_the_signal_and_a_remedy():
@@ -32,4 +32,4 @@ def test_the_pool_is_sized_by_memory_as_well_as_by_cores(monkeypatch):
     monkeypatch.setattr(pool, "free_memory_bytes", lambda: 8e9)
     assert [pool.count_workers(100, size) for size in (1e8, 2.5e9, 2e10)] == [16, 3, 1]
     assert pool.count_workers(5, 1e8) == 5
-    assert pool.count_workers(100, 1e9, card_bytes=4e9) == 2
+    assert pool.count_workers(100, 1e9, gpu_bytes=4e9) == 2

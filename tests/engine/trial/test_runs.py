@@ -13,9 +13,9 @@ from scipy.stats import mannwhitneyu
 
 from deepvct import engine
 from deepvct.engine.errors import InputError
-from deepvct.engine.learning.models import Model
-from deepvct.engine.trial import runner
-from deepvct.engine.trial.samples import Sample
+from deepvct.engine.formats.layers import Layers
+from deepvct.engine.results.trained import TrainedModel
+from deepvct.engine.runner import stages as runner
 from trials import BASELINE, COMMAND, TINY, deepvct, snapshot, tiny
 
 LOW, HIGH = "mgd_mgy=0.01", "mgd_mgy=2"
@@ -36,7 +36,7 @@ def test_a_run_folder_holds_what_the_manual_says(finished_run):
     held = {path.name for path in finished_run.folder.iterdir()}
     assert held >= {"run.json", "trial.yaml", "store", "models", "notes.json", "report.html", "results"}
     record = json.loads((finished_run.folder / "run.json").read_text())
-    assert (record["format"], record["state"], record["device"]) == (1, "finished", "CPU")
+    assert (record["format"], record["state"], record["device"]) == (2, "finished", "CPU")
     summary = finished_run.summary
     assert list(summary.columns) == ["arm", "model", "metric", "value", "ci_low", "ci_high", "n"]
     wanted = {"auc", "dice", "jaccard", "tversky", "prevalence", "vbd_error_pp", "auc_pooled", "auc_with_air"}
@@ -86,9 +86,9 @@ def test_arms_image_the_same_phantom_at_their_own_dose(finished_run):
 
 
 def test_a_published_model_gives_the_stored_prediction(finished_run):
-    model = Model.load(sorted((finished_run.folder / "models" / "unet").iterdir())[1])
+    model = TrainedModel.load(sorted((finished_run.folder / "models" / "unet").iterdir())[1])
     key = finished_run.cohort.query("case == 'test-0000' and arm == @HIGH")["sample"].item()
-    again = model.predictor()(Sample(finished_run.store.sample(key)).example)
+    again = model.sample_predictor()(Layers.open(finished_run.store.sample(key)))["log_odds"].data
     assert again == pytest.approx(finished_run.prediction("test-0000", "unet", HIGH).data, abs=1 / 64)
 
 
@@ -161,7 +161,7 @@ def test_a_folder_in_use_or_from_a_newer_version_is_left_alone(copy):
         engine.run(tiny(), copy, device="cpu")
     record = json.loads((copy / "run.json").read_text())
     assert record["state"] == "finished"
-    (copy / "run.json").write_text(json.dumps(record | {"format": 2}))
+    (copy / "run.json").write_text(json.dumps(record | {"format": record["format"] + 1}))
     with pytest.raises(InputError, match="Update DeepVCT"):
         engine.run(tiny(), copy, device="cpu")
     assert not (copy / "history").exists()

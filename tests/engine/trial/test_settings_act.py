@@ -1,19 +1,23 @@
 """A setting either acts or is refused."""
 
+import copy
 import zipfile
+from itertools import count
 from pathlib import Path
 
 import pytest
 
-from deepvct import engine
+from deepvct import engine, resources
 from deepvct.engine.kernels.device import CPU
-from deepvct.engine.phantoms.spec import PhantomSpec
-from deepvct.engine.trial.case import simulate_case
+from deepvct.engine.models.card import read_tensors
+from deepvct.engine.phantoms.generation import PhantomSpec
+from deepvct.engine.runner.simulate import simulate_case
 from deepvct.engine.trial.cohort import Case
+from deepvct.engine.trial.files import SCALES
 from deepvct.engine.trial.idle import idle_settings
-from deepvct.engine.trial.keys import is_draw, look_up
-from deepvct.engine.trial.settings import single_settings
-from deepvct.engine.trial.spec import Arm
+from deepvct.engine.trial.keys import assign, is_draw, look_up
+from deepvct.engine.trial.settings import settings_of
+from deepvct.engine.trial.usage import arm_settings
 from studies import STUDIES, small
 from trials import BASELINE, deepvct, of_files, tiny
 
@@ -21,6 +25,10 @@ RELEASED = zipfile.ZipFile(Path(__file__).parents[2] / "stored" / "99be0fd" / "t
 OUTLINE = {"phantom.outline": {"thickness_mm": 30, "depth_mm": 55}, "phantom.volume_ml": 700}
 # Limits that need not bind, and blurs that are far narrower than these trials' pixels.
 MAY_NOT_SHOW = "apart_mm margin_mm most_dense mask_air focal_spot_mm focal_spot_blur motion_mm motion_blur"
+NEED_NOT_BIND = "patience most_features"
+
+
+TASKS = ["density", *STUDIES]
 
 
 def trial_of(task, changes):
@@ -125,14 +133,16 @@ def other_values(setting, value):
         return [choice for choice in setting.choices if choice != value]
     if setting.types[0] is int:
         return [value + 2, value - 1, 2 * value] if value else [2]
+    if isinstance(value, list) and value:
+        return [[type(value[0])(0.9 * value[0]), *value[1:]]]
     return ([0.6 * value, 1.4 * value] if value else [0.3, 2, 30]) if setting.types[0] is float else []
 
 
 def samples_of(trial):
     """The bytes of two test cases in every arm, and their doses."""
     cases = (simulate_case(trial.seed, trial.task, Case("test", k), trial.arms().values(), CPU) for k in range(2))
-    for layers, metadata in (made for case in cases for made in case):
-        yield [layers[name].data.tobytes() for name in layers], metadata.get("measures")
+    for sample in (sample for case in cases for sample in case):
+        yield [layer.data.tobytes() for layer in sample.values()], sample.metadata.get("measures")
 
 
 def effects(trial, before, key, value, others):
@@ -148,13 +158,13 @@ def effects(trial, before, key, value, others):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("task", ["density", *STUDIES])
+@pytest.mark.parametrize("task", TASKS)
 def test_every_setting_of_an_arm_that_the_plan_accepts_changes_the_images(task):
     one_arm = {"factors": {}, "system": tiny().system.model_dump(mode="json")}
     trial = trial_of(task, one_arm if task == "detection" else {})
     held = trial.model_dump(mode="json")
     held["phantom"] = PhantomSpec().model_dump(mode="json") | held["phantom"]
-    settings = {each.key: each for each in (*single_settings(PhantomSpec, "phantom"), *single_settings(Arm))}
+    settings = arm_settings(trial)
     before, found = list(samples_of(trial)), {}
     for key, setting in settings.items():
         group, name = look_up(held, key.rpartition(".")[0]), key.rpartition(".")[2]
@@ -167,3 +177,55 @@ def test_every_setting_of_an_arm_that_the_plan_accepts_changes_the_images(task):
                     break
     assert len(found) > 15
     assert all(found.values()), [key for key in found if not found[key]]
+
+
+def test_the_tasks_and_models_that_are_varied_here_are_those_of_every_template():
+    templates = [engine.load_trial(name, scale) for name in resources.catalogue("templates") for scale in SCALES]
+    wanted = {(trial.task.kind, model.kind) for trial in templates for model in trial.models.values()}
+    varied = {(task, model.kind) for task in TASKS for model in trial_of(task, {}).models.values()}
+    assert wanted - varied == {("density", "best-of")}  # It has only the names that it chooses among.
+
+
+def outcome(data, folder, store):
+    """The run's predictions and its numbers, or None if it is refused."""
+    try:
+        trial = engine.make_trial(data)
+        engine.plan(trial, 1, "cpu")
+    except engine.InputError:
+        return None
+    run = engine.run(trial, folder, 1, "cpu", store=store)
+    tested = (run.tested(row)[1] for _, row in run.cases.iterrows())
+    weights = [read_tensors(path) for path in sorted(folder.glob("models/**/*.safetensors"))]
+    return (
+        [(repr(prediction.metadata), [layer.data.tobytes() for layer in prediction.values()]) for prediction in tested],
+        [tensor.tobytes() for tensors in weights for tensor in tensors.values()],
+        run.summary.to_csv(),
+        run.models.reindex(columns=["threshold"]).to_csv(),
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("task", TASKS)
+def test_every_setting_of_a_task_and_of_its_models_acts_or_is_refused(task, tmp_path, monkeypatch):
+    monkeypatch.setattr("deepvct.engine.report.page.write_report", lambda run, path, remarks: path.write_text(""))
+    one_arm = {"factors": {}, "system": tiny().system.model_dump(mode="json")} if task == "detection" else {}
+    trial, folders = trial_of(task, one_arm | ({"cohort.train": 8} if task == "density" else {})), count()
+    by_kind = {model.kind: model for model in reversed(trial.models.values())}
+    without_effect, acting = [], 0
+    for group, spec in (("task", trial.task), *(("models.m", model) for model in by_kind.values())):
+        model = (spec if group != "task" else next(iter(trial.models.values()))).model_dump(mode="json")
+        base = trial.model_dump(mode="json") | {"models": {"m": model | ({"steps": 6} if "network" in model else {})}}
+        before = outcome(base, tmp_path / str(next(folders)), tmp_path / "store")
+        for setting in settings_of(type(spec), group):
+            value, effects = look_up(base, setting.key), []
+            for other in (
+                other_values(setting, value) if setting.key.rpartition(".")[2] not in NEED_NOT_BIND.split() else ()
+            ):
+                assign(changed := copy.deepcopy(base), setting.key, other)
+                if (after := outcome(changed, tmp_path / str(next(folders)), tmp_path / "store")) is not None:
+                    effects.append(after != before)
+                if any(effects):
+                    break
+            acting += any(effects)
+            without_effect += [setting.key] if effects and not any(effects) else []
+    assert (without_effect, acting > 3) == ([], True)

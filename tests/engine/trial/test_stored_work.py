@@ -9,9 +9,12 @@ import SimpleITK as sitk
 
 from deepvct import engine
 from deepvct.engine.formats.layers import Layers
-from deepvct.engine.learning.models import Model
-from deepvct.engine.tasks.trained import StudyModel
-from deepvct.engine.trial.samples import Sample
+from deepvct.engine.results.review import Series
+from deepvct.engine.results.trained import TrainedModel
+from deepvct.engine.runner.inputs import Inputs
+from deepvct.engine.tasks.base import for_target
+from deepvct.engine.tasks.segmentation import with_labels
+from deepvct.engine.trial.subjects import find_subjects
 
 STORED = Path(__file__).parents[2] / "stored"
 
@@ -24,22 +27,53 @@ def run(request, tmp_path):
 
 def test_a_stored_trial_and_run_open_whole_and_their_model_repeats_its_prediction(run):
     assert engine.load_trial(run.folder / "trial.yaml").arms() == run.trial.arms()
-    assert (run.state, run.notes["test-0000"]["note"], run.store.damaged()) == ("finished", "kept", [])
+    assert (run.state, run.notes["test-0000"]["note"]) == ("finished", "kept")
     assert not run.is_edited
     first = run.cases.iloc[0]
     assert run.views(first["case"], first["model"], first["arm"])[0].grey.data.any()
     assert len(run.compare()) == (run.comparisons["metric"] == run.metric().name).sum()
-    if "unet" not in run.trial.models:
-        return
-    dice = run.summary.query("model == 'unet' and metric in ('dice', 'f1', 'dice_lesion')").iloc[0]
-    assert dice["value"] == pytest.approx(run.cases.query("model == 'unet'")[dice["metric"]].mean())
-    folder, sample = run.folder / "models" / "unet", run.sample_path("test-0000")
-    if run.trial.task.IS_STUDY:
-        again = StudyModel.load(folder).predictor()(Layers.open(sample))["probability"].data
-        stored = run.predicted("test-0000", "unet")["probability"].data
-    else:
-        again, stored = Model.load(folder).predictor()(Sample(sample).example), run.prediction("test-0000", "unet").data
-    assert np.abs(again - stored).max() <= 1 / 60 < np.ptp(stored)
+    series = Series.of(run, first["arm"], first["model"])
+    assert set(series.rows["case"]) == set(run.cases["case"])
+    for row in run.models.dropna(subset="folder").itertuples():
+        stored, sample = (
+            run.predicted("test-0000", row.model, row.arm, row.seed),
+            Layers.open(run.sample_path("test-0000", row.arm)),
+        )
+        again = TrainedModel.load(run.folder / row.folder).sample_predictor()(
+            for_target(sample, stored.metadata.get("lesion"))
+        )
+        if "probability" in stored:
+            difference = with_labels(again)["probability"].data - stored["probability"].data
+            assert np.abs(difference).max() <= 1 / 60
+        elif "verdict" in stored.metadata:
+            assert [again.metadata[name] for name in ("verdict", "scores")] == [
+                stored.metadata[name] for name in ("verdict", "scores")
+            ]
+        else:
+            assert again.metadata["scores"] == pytest.approx(
+                stored.metadata["absent"] + stored.metadata["present"], abs=1e-3
+            )
+    if series.counts is not None and run.trial.task.kind in ("density", "lesion-ct"):
+        name = "dice" if run.trial.task.kind == "density" else "dice_3d"
+        of_model = run.cases[(run.cases["model"] == first["model"]) & (run.cases["arm"] == first["arm"])]
+        assert series.values["dice"] == pytest.approx(of_model[name].to_numpy())
+
+
+def test_a_stored_run_would_simulate_only_what_has_a_new_algorithm(run):
+    """The tissue of textured phantoms is all that has changed since format 1."""
+    keys = Inputs(run.trial, find_subjects(run.trial)).sample_keys
+    are_stored = {run.store.sample(key).is_dir() for in_arm in keys.values() for key in in_arm.values()}
+    assert are_stored == {run.trial.phantom["texture"] is None}
+
+
+@pytest.mark.full
+def test_a_stored_run_runs_again_and_its_old_results_stay_in_its_history(run):
+    before, stages = run.summary, set()
+    again = engine.run(run.trial, run.folder, device="cpu", listener=lambda update: stages.add(update.stage))
+    assert ("Simulating" in stages) == (run.trial.phantom["texture"] is not None)
+    earlier, first = engine.open_run(run.folder / "history" / "1"), again.cases.iloc[0]
+    assert earlier.summary.equals(before)
+    assert earlier.views(first["case"], first["model"], first["arm"])[0].grey.data.any()
 
 
 @pytest.mark.parametrize("run", [STORED / "99be0fd/density.zip"], indirect=True)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from deepvct import engine, resources
 from deepvct.engine.errors import InputError
+from deepvct.engine.results.store import sample_key
 from deepvct.engine.trial.cohort import Case, draw_phantom
 from deepvct.engine.trial.files import SCALES, parse_changes, trial_text
-from deepvct.engine.trial.store import sample_key
 from trials import TINY, tiny
 
 
@@ -174,6 +174,6 @@ def test_paths_in_draws_factors_and_weights_lie_beside_the_trial_file(tmp_path):
     )
     trial = engine.load_trial(tmp_path / "trial.yaml")
     drawn = [draw_phantom(arm.phantom, 0, Case("test", k)) for arm in trial.arms().values() for k in range(9)]
-    assert {path for each in drawn for path in each.files()} == {str(tmp_path / f"{name}.nii") for name in "abcd"}
+    assert {path for each in drawn for path in each.named_files()} == {str(tmp_path / f"{name}.nii") for name in "abcd"}
     assert (trial.name, drawn[0].view) == ("2024", "CC")
     assert trial.models["m"].weights == str(tmp_path / "weights" / "resnet50")

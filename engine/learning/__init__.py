@@ -1,1 +1,0 @@
-"""Models that learn to label voxels, and the baselines that they must beat."""

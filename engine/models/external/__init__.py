@@ -1,0 +1,1 @@
+"""Models that DeepVCT did not train: functions, torch modules, ONNX files, and answers made elsewhere."""

@@ -1,0 +1,1 @@
+"""Networks that label the pixels of 2D images."""

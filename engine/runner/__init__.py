@@ -1,0 +1,1 @@
+"""How a trial is done: its checks, its estimate, and the stages that fill the store and the results."""
