@@ -36,7 +36,7 @@ def test_every_task_is_reviewed_on_the_one_page(task, new_window, tmp_path):
     QTest.keyClick(review.cases.table, Qt.Key.Key_N)
     settle(window)
     place = (review.cases.current, *review.panels.link.cursor)
-    assert place[0] != first
+    assert (place[0] != first) == (review.cases.table.model().rowCount() > 1)
     assert pixels(review.panels.panes[0]).std() > 10
     for box in (review.model, review.other):
         for index in range(box.count()):
