@@ -2,6 +2,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +63,12 @@ def test_the_manuals_python_runs(plain_run, tmp_path, monkeypatch):
     names = {}
     exec("".join(examples("python", "trial.md")).replace('"unet"', '"threshold"'), names)
     assert names["truth"].data.shape == names["planes"].data.shape
+
+
+@pytest.mark.full
+def test_the_manuals_plug_in_runs(tmp_path):
+    (tmp_path / "script.py").write_text(examples("python", "plugins.md")[0] + "assert run.cases['auc'].min() > 0.6\n")
+    assert subprocess.run([sys.executable, "script.py"], cwd=tmp_path).returncode == 0
 
 
 def test_the_manuals_slurm_cluster_makes_its_job_script(monkeypatch):
