@@ -82,7 +82,7 @@ def _start_seconds() -> dict[str, float]:
 
 def _resident_mb() -> int:
     ours = psutil.Process()
-    return round(sum(each.memory_info().rss for each in (ours, *ours.children())) / 1e6)
+    return round(sum(process.memory_info().rss for process in (ours, *ours.children())) / 1e6)
 
 
 def measure(run: Path) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QWidget
 
 
 def show_error(message: str, details: str = "") -> None:
-    """It does not block, and the same message is not shown twice at once."""
+    """Show an error without blocking, unless the same message is already showing."""
     if any(
-        isinstance(each, QMessageBox) and each.isVisible() and each.text() == message
-        for each in QApplication.topLevelWidgets()
+        isinstance(widget, QMessageBox) and widget.isVisible() and widget.text() == message
+        for widget in QApplication.topLevelWidgets()
     ):
         return
     parent = QApplication.activeWindow() or next((w for w in QApplication.topLevelWidgets() if w.isVisible()), None)
@@ -26,13 +26,13 @@ def show_error(message: str, details: str = "") -> None:
 
 
 def ask(parent: QWidget, question: str, answers: Sequence[str]) -> str | None:
-    """The answer that was chosen, or None for Cancel."""
+    """Return the answer that was chosen, or None for Cancel."""
     box = _box(parent, QMessageBox.Icon.Question, question)
     buttons = {box.addButton(answer, QMessageBox.ButtonRole.AcceptRole): answer for answer in answers}
     box.addButton(QMessageBox.StandardButton.Cancel)
     box.exec()
     box.deleteLater()
-    return next((answer for each, answer in buttons.items() if each is box.clickedButton()), None)
+    return next((answer for button, answer in buttons.items() if button is box.clickedButton()), None)
 
 
 def consents(parent: QWidget, files: Sequence[str]) -> bool:

@@ -107,14 +107,14 @@ class Document(QObject):
         self.subject_changed.emit()
 
     def value(self, key: str) -> Any:
-        """As written, or else as the preset or the default has it."""
+        """Return a setting's value as written, or else its value from the preset or the default."""
         group, _, name = key.rpartition(".")
         if sets := self._drawn_sets(group):
             values = [
-                each.get(
+                value_set.get(
                     name, look_up(with_defaults({"kind": self.trial.phantom["kind"]}), key.removeprefix("phantom."))
                 )
-                for each in sets
+                for value_set in sets
             ]
             return values[0] if values.count(values[0]) == len(values) else {"one_of": values}
         written = look_up(self.data, key, _ABSENT)
@@ -176,10 +176,10 @@ class Document(QObject):
         return _SCRIPT.format(settings)
 
     def _drawn_sets(self, group: str) -> list[dict[str, Any]]:
-        """The values of a group of the phantom's settings that the cohort draws whole."""
-        held = look_up(self.data, group) if group.startswith("phantom.") else None
-        sets = look_up(held, "one_of") if is_draw(held) else None
-        return sets if isinstance(sets, list) and all(isinstance(each, dict) for each in sets) else []
+        """Return the sets of values for a group of phantom settings that the cohort draws together."""
+        group_value = look_up(self.data, group) if group.startswith("phantom.") else None
+        sets = look_up(group_value, "one_of") if is_draw(group_value) else None
+        return sets if isinstance(sets, list) and all(isinstance(value_set, dict) for value_set in sets) else []
 
     def _means(self, folder: Path) -> Trial | None:
         try:
@@ -207,12 +207,16 @@ class Document(QObject):
 
 
 def _changed_sets(sets: list[dict[str, Any]], name: str, value: Any) -> Any:
-    """One value goes to every set, and a list is dealt out. A list of another length parts the sets into draws."""
+    """Change one setting in every set of values.
+
+    A single value goes to every set, and a list gives one value to each set. A list of another length splits the
+    sets into an independent draw for each setting.
+    """
     values = value.get("one_of", []) if is_draw(value) else [value] * len(sets)
     if len(values) == len(sets):
-        return {"one_of": [each | {name: new} for each, new in zip(sets, values, strict=True)]}
-    held = {key: [each[key] for each in sets if key in each] for key in sets[0]}
-    return {key: {"one_of": old} if old.count(old[0]) < len(old) else old[0] for key, old in held.items()} | {
+        return {"one_of": [value_set | {name: new} for value_set, new in zip(sets, values, strict=True)]}
+    values_by_key = {key: [value_set[key] for value_set in sets if key in value_set] for key in sets[0]}
+    return {key: {"one_of": old} if old.count(old[0]) < len(old) else old[0] for key, old in values_by_key.items()} | {
         name: value
     }
 

@@ -52,13 +52,13 @@ def keep(kind: str, content: Any) -> None:
 
 
 def left_behind(kind: str) -> dict[Path, Any]:
-    """What windows that have since ended were keeping, the newest last."""
-    found = {}
+    """Return the autosaved content of windows that are no longer running, with the newest last."""
+    unsaved = {}
     for path in sorted((state_folder() / "unfinished").glob(f"{kind}-*.json"), key=lambda path: path.stat().st_mtime):
         try:
-            held = read_json(path)
+            autosave = read_json(path)
         except InputError:
             continue
-        if held["process"] != process_mark(held["process"][0]):
-            found[path] = held["content"]
-    return found
+        if autosave["process"] != process_mark(autosave["process"][0]):
+            unsaved[path] = autosave["content"]
+    return unsaved

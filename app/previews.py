@@ -60,7 +60,7 @@ def _in_few_colours(phantom: Phantom) -> tuple[np.ndarray, list[tuple[str, str, 
             else (tissue.name, tissue.role, tissue.material.gland * (tissue.role != "lesion"))
         )
     kinds = {"mass": ("mass", "lesion", 0.0), "calcifications": ("calcification", "lesion", 0.0)}
-    tissues = list(dict.fromkeys([*names, *(kinds[each.kind] for each in phantom.lesions)]))
+    tissues = list(dict.fromkeys([*names, *(kinds[placed_lesion.kind] for placed_lesion in phantom.lesions)]))
     labels = np.array([tissues.index(name) for name in names], np.uint8)[phantom.labels]
     for lesion in phantom.lesions:
         shown = lesion.shares.data > (0.15 if lesion.kind == "mass" else 0)
@@ -156,8 +156,10 @@ def _imported(file: PhantomFile, modified: int) -> Phantom:
 
 
 def _resampled(phantom: Phantom, grid: Grid) -> np.ndarray:
-    """The label at each voxel's centre."""
+    """Resample the labels by taking the label at each voxel's centre."""
     source = phantom.grid
     places = ((grid.centres_mm(axis) - source.low_mm[axis]) // source.spacing_mm[axis] for axis in range(3))
-    indices = [np.clip(each.astype(int), 0, count - 1) for each, count in zip(places, source.shape, strict=True)]
+    indices = [
+        np.clip(coordinates.astype(int), 0, count - 1) for coordinates, count in zip(places, source.shape, strict=True)
+    ]
     return phantom.labels[np.ix_(*indices)]

@@ -64,10 +64,10 @@ class Theme(QObject):
             ((role.Highlight, role.Link, role.Accent), colours.accent),
             ((role.HighlightedText,), "white"),
         ):
-            for each in roles:
-                palette.setColor(each, QColor(colour))
-        for each in (role.WindowText, role.Text, role.ButtonText):
-            palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(colours.quiet))
+            for colour_role in roles:
+                palette.setColor(colour_role, QColor(colour))
+        for colour_role in (role.WindowText, role.Text, role.ButtonText):
+            palette.setColor(QPalette.ColorGroup.Disabled, colour_role, QColor(colours.quiet))
         application = QApplication.instance()
         assert isinstance(application, QApplication)
         application.setPalette(palette)

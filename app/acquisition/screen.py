@@ -72,7 +72,7 @@ class AcquisitionScreen(Screen):
         document.subject_changed.connect(self._refresh)
 
     def exports(self) -> Mapping[str, Export]:
-        scene, images = (functools.partial(save_picture, each) for each in (self._figure, self._images))
+        scene, images = (functools.partial(save_picture, widget) for widget in (self._figure, self._images))
         return {"scanner.png": scene, "spectrum.png": self.spectrum.export, "preview.png": images}
 
     def open_system(self, path: Path) -> None:
@@ -166,13 +166,13 @@ class AcquisitionScreen(Screen):
     def _show_scan(self, preview: dict[str, Any]) -> None:
         self.preview, exposure, projections = preview, preview["exposure"], preview["projections"]
         self.spectrum.draw_lines({"At the top of the breast": preview["spectrum"]}, filled=True)
-        own, uniform = (
+        glandular_dose, uniform = (
             f"{dose:.2f} mGy" if dose else "undefined" for dose in (exposure["mgd_mgy"], exposure["uniform_mgd_mgy"])
         )
         self.metadata.setText(
             f"{exposure['kvp']:g} kVp, {exposure['mas']:.1f} mAs ({exposure['control']})\n"
             f"HVL {exposure['hvl_mm_al']:.3f} mm Al, air kerma {exposure['air_kerma_mgy']:.2f} mGy\n"
-            f"Glandular dose {own}; if uniform, {uniform}"
+            f"Glandular dose {glandular_dose}; if uniform, {uniform}"
         )
         high = float(projections.data[len(projections.data) // 2].max())
         self.projection.link.set_window(0.35 * high * (not self._document.trial.system.is_ct), high)

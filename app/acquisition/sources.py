@@ -53,8 +53,10 @@ class Sources(QWidget):
 
     def _positions(self) -> list[list[object]]:
         written = self._document.value(_KEY)
-        is_table = isinstance(written, list) and all(isinstance(each, list) and len(each) == 3 for each in written)
-        return [list(each) for each in (written if is_table else self._document.new_group(Positions)["xyz_mm"])]
+        is_table = isinstance(written, list) and all(
+            isinstance(position, list) and len(position) == 3 for position in written
+        )
+        return [list(position) for position in (written if is_table else self._document.new_group(Positions)["xyz_mm"])]
 
     def _set(self, positions: list[list[object]]) -> None:
         self._document.set("system.path", {"kind": "list", "xyz_mm": positions})

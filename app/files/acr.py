@@ -105,7 +105,9 @@ class AcrDesk(QDialog):
 
     def _score(self, score: float) -> None:
         if (scores := self._scores()) is not None and self.current is not None:
-            self._drafts[self.current] = [score if k == self.target else held for k, held in enumerate(scores)]
+            self._drafts[self.current] = [
+                score if k == self.target else old_score for k, old_score in enumerate(scores)
+            ]
             self._move(1)
 
     def _save(self) -> None:
@@ -124,7 +126,9 @@ class AcrDesk(QDialog):
 
     def _draw_trend(self) -> None:
         name, series = _TRENDS[self.figure.currentText()], dict[str, list[tuple[float, float]]]()
-        for each in sorted((r for r in self.found["images"] if r[name] is not None), key=lambda r: r["date"]):
-            series.setdefault(each["unit"], []).append((np.datetime64(each["date"], "s").astype(float), each[name]))
+        for record in sorted((r for r in self.found["images"] if r[name] is not None), key=lambda r: r["date"]):
+            series.setdefault(record["unit"], []).append(
+                (np.datetime64(record["date"], "s").astype(float), record[name])
+            )
         self.trend.set_titles("Date", self.figure.currentText())
         self.trend.draw_lines({unit: tuple(np.transpose(points)) for unit, points in series.items()})

@@ -59,19 +59,24 @@ def _image(path: Path, modified: int) -> Image:
 
 
 def segment(path: Path, seed: list[int], weight: str, width_mm: float, step: int) -> tuple[np.ndarray, str]:
-    """The mask as the viewer shows its image, and its features as text."""
+    """Return the lesion's mask, oriented as the viewer shows its image, and its features as text."""
     from deepvct.engine.exchange.lesions import segment_image
 
-    mask, found = segment_image(_image(path, path.stat().st_mtime_ns), seed, weight, width_mm)
-    return np.ascontiguousarray(mask.data[:, ::step, ::step][:, ::-1]), _as_text(found)
+    mask, measurements = segment_image(_image(path, path.stat().st_mtime_ns), seed, weight, width_mm)
+    return np.ascontiguousarray(mask.data[:, ::step, ::step][:, ::-1]), _as_text(measurements)
 
 
 def labels_of(mask: Path) -> dict[str, int | None]:
-    """What there is to choose from in a mask, by the words for it."""
+    """Return the label numbers that can be chosen in a mask, keyed by their display text."""
     segments = MaskFile(mask).segments
     if not 1 < len(segments) <= MOST_LABELS:
         return {mask.name: None}
-    return {f"{each.number}: {each.name}" if each.name else f"Label {each.number}": each.number for each in segments}
+    return {
+        f"{segment_info.number}: {segment_info.name}"
+        if segment_info.name
+        else f"Label {segment_info.number}": segment_info.number
+        for segment_info in segments
+    }
 
 
 def lay_mask(path: Path, mask: Path, label: int | None, step: int) -> tuple[np.ndarray, str]:

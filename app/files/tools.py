@@ -176,7 +176,10 @@ class ToolForm(QDialog):
 
     def _start(self) -> None:
         try:
-            answers = {each.argument: _answer(each, self.editors[each.argument]) for each in self._tool.questions}
+            answers = {
+                question.argument: _answer(question, self.editors[question.argument])
+                for question in self._tool.questions
+            }
         except InputError as error:
             show_text(self.error, str(error))
             return
@@ -192,7 +195,9 @@ def _answer(question: Question, editor: QLineEdit | QComboBox) -> Any:
         return None
     if question.kind in ("number", "numbers"):
         values = to_list(text)
-        if not all(type(each) in (int, float) for each in values) or (question.kind == "number" and len(values) != 1):
+        if not all(type(number) in (int, float) for number in values) or (
+            question.kind == "number" and len(values) != 1
+        ):
             raise InputError(f"'{question.title}' is '{text}', which is no number. Write it like 0.5.")
         return values[0] if question.kind == "number" else values
     if question.kind in (_NO_OR_YES, _WITH_OR_BLIND):

@@ -38,8 +38,12 @@ class ImageViewer(QDialog):
         names, is_volume = ["", "", "", *sides][-3:], len(metadata["shape"]) == 3
         axes = [(0, 1, 2), (1, 0, 2), (2, 0, 1)][: 3 if is_volume else 1]
         self.views = [
-            SliceView(self.link, Facing("", *each, "", names[each[2]], names[each[1]]), has_scale=opened.has_scale)
-            for each in axes
+            SliceView(
+                self.link,
+                Facing("", *axis_order, "", names[axis_order[2]], names[axis_order[1]]),
+                has_scale=opened.has_scale,
+            )
+            for axis_order in axes
         ]
         for view in self.views:
             view.display(Picture(opened.volume))

@@ -85,8 +85,8 @@ def factor_levels(document: Document, key: str) -> Any:
 
 
 def problems_at(document: Document, key: str) -> str:
-    found = [text for place, text in document.problems.items() if is_within(place, key)]
-    return found[0][:1].upper() + found[0][1:] if found else ""
+    messages = [text for place, text in document.problems.items() if is_within(place, key)]
+    return messages[0][:1].upper() + messages[0][1:] if messages else ""
 
 
 class Field(QWidget):
@@ -117,7 +117,7 @@ class Field(QWidget):
         more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         more.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         more.setMenu(self.menu)
-        editors = [(each, 1) for each in (self.text, self.choice) if each]
+        editors = [(editor, 1) for editor in (self.text, self.choice) if editor]
         self.setLayout(column(row(title, *editors, self._unit, more), self.error))
         self._shown: Any = None
         self.refresh()

@@ -57,9 +57,11 @@ class Queue(QObject):
         self.process.readyReadStandardError.connect(self._read_log)
         self.process.finished.connect(self._end)
         for path, jobs in memory.left_behind("jobs").items():
-            for held in jobs:
-                state = held["state"] if held["state"] in STOPPED else "interrupted"
-                self.jobs.append(Job(held["kind"], held["title"], Path(held["folder"]), held["request"], state))
+            for saved_job in jobs:
+                state = saved_job["state"] if saved_job["state"] in STOPPED else "interrupted"
+                self.jobs.append(
+                    Job(saved_job["kind"], saved_job["title"], Path(saved_job["folder"]), saved_job["request"], state)
+                )
             self._record()
             path.unlink()
 
@@ -72,7 +74,9 @@ class Queue(QObject):
 
     def add(self, kind: str, title: str, folder: Path | None, **request: Any) -> Job:
         job = Job(kind, title, (folder or self.new_folder(title)).absolute(), request)
-        self.jobs = [each for each in self.jobs if each.folder != job.folder or each.state not in STOPPED] + [job]
+        self.jobs = [
+            other_job for other_job in self.jobs if other_job.folder != job.folder or other_job.state not in STOPPED
+        ] + [job]
         self._next()
         return job
 

@@ -135,7 +135,7 @@ class JobsScreen(Screen):
             refill(self.stage, stages, next(reversed(stages), ""))
         self.stage.setVisible(bool(stages))
         figures = stages.get(self.stage.currentText(), {})
-        if (drawn := (job, self.stage.currentText(), [len(each) for each in figures.values()])) != self._drawn:
+        if (drawn := (job, self.stage.currentText(), [len(points) for points in figures.values()])) != self._drawn:
             self._drawn = drawn
             self.curves.draw_lines({name: _smoothed(values) for name, values in figures.items()})
 

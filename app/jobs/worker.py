@@ -71,17 +71,17 @@ def _bench(request: dict[str, Any], folder: Path, listener: Listener) -> None:
 
 
 def _tool(request: dict[str, Any], folder: Path, listener: Listener) -> None:
-    """One of the engine's functions on a lab's files. What it returns goes to the log, and to result.json."""
+    """Run an engine function on the user's files, and write its result to the log and to result.json."""
     function, arguments = getattr(engine, request["function"]), request["arguments"]
     if "settings" in arguments:
         arguments["settings"] = parse_changes(arguments["settings"].split())
     offered = {"device": request["device"], "listener": listener}
-    found = function(**arguments, **{k: v for k, v in offered.items() if k in inspect.signature(function).parameters})
-    if isinstance(found, engine.Run):
-        console.show_run(found, False)
+    result = function(**arguments, **{k: v for k, v in offered.items() if k in inspect.signature(function).parameters})
+    if isinstance(result, engine.Run):
+        console.show_run(result, False)
         return
-    write_json(folder / "result.json", console.without_nan(found))
-    console.show_scores(found)
+    write_json(folder / "result.json", console.without_nan(result))
+    console.show_scores(result)
 
 
 def main() -> None:

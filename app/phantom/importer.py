@@ -81,7 +81,7 @@ class Importer(QDialog):
             }
             table[number] = parse(Label, {"material": material, **values}, f"Label {number}")
         spacing = to_list(self.spacing.text())
-        is_valid = len(spacing) in (1, 3) and all(type(each) in (int, float) and each > 0 for each in spacing)
+        is_valid = len(spacing) in (1, 3) and all(type(size_mm) in (int, float) and size_mm > 0 for size_mm in spacing)
         if self._needs_spacing and not is_valid:
             raise InputError("Give the voxels' size as one number above 0, or as three in the array's order.")
         return PhantomFile(

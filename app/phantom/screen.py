@@ -221,9 +221,10 @@ class PhantomScreen(Screen):
 
     def _place(self, point: np.ndarray) -> None:
         if group := _PLACING[self.placing.currentText()]:
-            held = self._document.value(f"phantom.{group}.at_mm")
+            positions_mm = self._document.value(f"phantom.{group}.at_mm")
             self._document.set(
-                f"phantom.{group}.at_mm", [*(held if isinstance(held, list) else []), point[::-1].round(1).tolist()]
+                f"phantom.{group}.at_mm",
+                [*(positions_mm if isinstance(positions_mm, list) else []), point[::-1].round(1).tolist()],
             )
 
     def _probe(self, point: np.ndarray) -> None:

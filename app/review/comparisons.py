@@ -41,8 +41,10 @@ class Comparisons(QDialog):
             label("Metric"), self.measure, label("Compare"), self.by, label("Difference to detect"), self.detect, None,
             button("Save as CSV…", self._save),
         )  # fmt: skip
-        found = label("\n".join(results.answer), wrap=True)
-        self.setLayout(column(found, choosing, *((each, 1) for each in self.tables), self._about, margin=12))
+        answer_label = label("\n".join(results.answer), wrap=True)
+        self.setLayout(
+            column(answer_label, choosing, *((table_view, 1) for table_view in self.tables), self._about, margin=12)
+        )
         self.resize(1250, 680)
         self.finished.connect(lambda _: helper.drop("comparisons"))
         self._ask()

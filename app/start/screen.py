@@ -82,7 +82,7 @@ class StartScreen(Screen):
         self.recent.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.recent.setSpacing(3)
         self.recent.itemClicked.connect(lambda item: self.wants_path.emit(Path(item.toolTip())))
-        self.offers = [self._offer(path, held) for path, held in memory.left_behind("trial").items()]
+        self.offers = [self._offer(path, content) for path, content in memory.left_behind("trial").items()]
         heading = (label("Virtual clinical trials of breast-imaging AI", "title"), label(_STEPS, "quiet", wrap=True))
         templates = column(*heading, *self.offers, label("Templates", "heading"), grid, None, margin=20)
         templates.setSpacing(12)

@@ -119,7 +119,7 @@ class RocPlot(Plot):
             if not (np.isfinite(curve.fpr).all() and np.isfinite(curve.tpr).all()):
                 continue
             if np.isfinite(curve.band_low).all():
-                edges = (pg.PlotCurveItem(curve.band_fpr, each) for each in (curve.band_low, curve.band_high))
+                edges = (pg.PlotCurveItem(curve.band_fpr, bound) for bound in (curve.band_low, curve.band_high))
                 self.addItem(pg.FillBetweenItem(*edges, brush=series_colour(colour, 0.22)))
             pen = pg.mkPen(series_colour(colour), width=1 if place else 2)
             self.plot(*_few_points(curve), pen=pen, name=escape(name))
@@ -173,17 +173,17 @@ class BoxPlot(Plot):
         for index, name in enumerate(names):
             lines = []
             for slot, group in enumerate(groups.cat.categories):
-                if (held := values[(series == name) & (groups == group)].dropna()).empty:
+                if (group_values := values[(series == name) & (groups == group)].dropna()).empty:
                     continue
                 at, half = slot - 0.4 + (index + 0.5) * width, 0.4 * width
-                least, low, median, high, most = np.quantile(held, np.linspace(0, 1, 5))
+                least, low, median, high, most = np.quantile(group_values, np.linspace(0, 1, 5))
                 lines += [(at - half, y, at + half, y) for y in (low, median, high)]
                 lines += [(x, low, x, high) for x in (at - half, at + half)] + [
                     (at, least, at, low),
                     (at, high, at, most),
                 ]
                 brush = pg.mkBrush(series_colour(index, 0.8))
-                spots += [{"pos": (at, value), "data": row, "brush": brush} for row, value in held.items()]
+                spots += [{"pos": (at, value), "data": row, "brush": brush} for row, value in group_values.items()]
             x, y = np.reshape(lines, (-1, 2)).T
             self.plot(x, y, connect="pairs", pen=pg.mkPen(series_colour(index)), name=escape(name))
         self.dots.setData(spots)

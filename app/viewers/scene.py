@@ -131,7 +131,7 @@ class Scene(QWidget):
     def wheelEvent(self, event: QWheelEvent) -> None:
         """Zoom toward what is under the pointer."""
         camera, factor = self.renderer.GetActiveCamera(), 1.2 ** (event.angleDelta().y() / 120)
-        start, direction = (each[::-1] for each in self._ray(event.position()))
+        start, direction = (vector[::-1] for vector in self._ray(event.position()))
         target = start + direction * ((camera.GetFocalPoint() - start) @ direction) / (direction @ direction)
         camera.SetPosition(target + (camera.GetPosition() - target) / factor)
         camera.SetFocalPoint(target + (camera.GetFocalPoint() - target) / factor)
@@ -174,9 +174,9 @@ class Scene(QWidget):
         self._draw_sources()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        held, self._held = self._held, None
-        if held is not None and np.linalg.norm(self.sources[held] - self._grip) > 0.5:
-            self.dropped.emit(held, self.sources[held].copy())
+        dragged_index, self._held = self._held, None
+        if dragged_index is not None and np.linalg.norm(self.sources[dragged_index] - self._grip) > 0.5:
+            self.dropped.emit(dragged_index, self.sources[dragged_index].copy())
 
     def _fit(self) -> None:
         if self._system:

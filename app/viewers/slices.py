@@ -153,7 +153,9 @@ def _outlines(labels: np.ndarray) -> np.ndarray:
     fine = labels.repeat(_OUTLINE_PIXELS, axis=0).repeat(_OUTLINE_PIXELS, axis=1)
     # A line that is thinner than a pixel of the screen would drop out in places.
     side = 1 + 2 * max(1, round(min(fine.shape) / _OUTLINES_ACROSS))
-    least, most = (each(fine, side, mode="constant") for each in (ndimage.minimum_filter, ndimage.maximum_filter))
+    least, most = (
+        rank_filter(fine, side, mode="constant") for rank_filter in (ndimage.minimum_filter, ndimage.maximum_filter)
+    )
     return np.where(least == most, 0, fine)
 
 
