@@ -61,16 +61,22 @@ class Workload:
     def task(self, folder: Path, index: int, device: str) -> tuple[Any, ...]:
         """The arguments of `store_case`, with an arm for each plane spacing."""
         shared = {"phantom": self.phantom.model_dump(), "system": self.system, "physics": self.physics}
-        arms = {folder / f"{index}-{k}": Arm(reconstruction=each, **shared) for k, each in enumerate(self.planes)}
+        arms = {
+            folder / f"{index}-{k}": Arm(reconstruction=reconstruction, **shared)
+            for k, reconstruction in enumerate(self.planes)
+        }
         return 0, Density(), Case("train", index), arms, device
 
 
 def simulate(work: Workload, index: int, device: Device, stages: Stages) -> list[dict[str, Volume]]:
-    """A case from its seed to its samples in main memory."""
+    """Simulate a case in main memory, from its seed to its samples."""
     rng, height_mm = np.random.default_rng(index), work.system.support_height_mm
     phantom = stages.timed("phantom", lambda: make_phantom(work.phantom, rng, device))
     projections = scan(phantom, work.system, rng, physics=work.physics, device=device, stages=stages).projections
-    return [reconstructed_layers(phantom, projections, height_mm, each, device, stages) for each in work.planes]
+    return [
+        reconstructed_layers(phantom, projections, height_mm, reconstruction, device, stages)
+        for reconstruction in work.planes
+    ]
 
 
 def time_stored(work: Workload, index: int, device: str) -> Seconds:
@@ -85,20 +91,20 @@ def time_in_memory(work: Workload, index: int, device: Device) -> Seconds:
 
 
 def measure_case(work: Workload, device_kind: str) -> dict[str, Any]:
-    """Medians over the rounds. The first case, which loads the kernels and the tables, is given apart."""
+    """Return median timings over the rounds. The first case loads the kernels and tables, so it is reported apart."""
     device, rounds = choose_device(device_kind), range(1, work.rounds + 1)
     first, *stored = (time_stored(work, index, device_kind) for index in (0, *rounds))
     peak = peak_bytes()
     staged = [_stage_seconds(work, index, device) for index in rounds]
     figures = {
         "labels": list(work.label_shape),
-        "plane_spacings_mm": [each.plane_spacing_mm for each in work.planes],
-        "seconds": median(each.wall for each in stored),
-        "cpu_seconds": median(each.cpu for each in stored),
+        "plane_spacings_mm": [reconstruction.plane_spacing_mm for reconstruction in work.planes],
+        "seconds": median(timing.wall for timing in stored),
+        "cpu_seconds": median(timing.cpu for timing in stored),
         "first_seconds": first.wall,
         "seconds_without_writing": median(time_in_memory(work, index, device).wall for index in rounds),
         "peak_memory_gb": peak / 1e9,
-        "stage_seconds": {stage: median(each[stage] for each in staged) for stage in staged[0]},
+        "stage_seconds": {stage: median(stage_seconds[stage] for stage_seconds in staged) for stage in staged[0]},
     }
     if isinstance(device, CudaDevice):
         figures["card_seconds"] = median(_card_seconds(work, index, device) for index in rounds)
@@ -106,7 +112,7 @@ def measure_case(work: Workload, device_kind: str) -> dict[str, Any]:
 
 
 def measure_texture(work: Workload, device_kind: str) -> dict[str, float]:
-    """A textured phantom and its views. The first round, which loads the kernels, is left out."""
+    """Time a textured phantom and its views. The first round, which loads the kernels, is left out."""
     device = choose_device(device_kind)
     spec = work.phantom.model_copy(update={"voxel_mm": work.textured_voxel_mm, "texture": Texture()})
 
@@ -115,7 +121,7 @@ def measure_texture(work: Workload, device_kind: str) -> dict[str, float]:
         scan(make_phantom(spec, rng, device), work.system, rng, physics=work.physics, device=device)
 
     _, *rounds = (timed(functools.partial(views, index))[1] for index in range(work.rounds + 1))
-    return {"seconds": median(each.wall for each in rounds), "cpu_seconds": median(each.cpu for each in rounds)}
+    return {"seconds": median(timing.wall for timing in rounds), "cpu_seconds": median(timing.cpu for timing in rounds)}
 
 
 def _card_seconds(work: Workload, index: int, card: CudaDevice) -> float:

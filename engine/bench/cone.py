@@ -19,40 +19,46 @@ from deepvct.engine.volume import Grid
 
 
 def compare_cone(with_rtk: bool, voxel_mm: float = 0.5, views: int = 180, rounds: int = 3) -> dict[str, Any]:
-    """Our CPU seconds, and with RTK its time over ours. RTK runs once."""
+    """Return our CPU seconds and, if RTK is used, the ratio of its time to ours. RTK runs once."""
     detector = {"binning": round(4 * voxel_mm)}
     system = System.model_validate({"preset": "breast-ct", "path": {"views": views}, "detector": detector})
     phantom = make_phantom(
         PhantomSpec(voxel_mm=voxel_mm, outline=Pendant(), texture=Texture()), np.random.default_rng(0)
     )
-    volume = np.array([each.material.density_g_cm3 for each in phantom.tissues], np.float32)[phantom.labels]
+    volume = np.array([tissue.material.density_g_cm3 for tissue in phantom.tissues], np.float32)[phantom.labels]
     grid, seen = on_support(phantom.grid, system), views_of(phantom.grid, system)
     forward = [timed(lambda: project_cone(volume, grid, fans_of(seen), seen.shape)) for _ in range(rounds)]
     images = forward[0][0]
     backward = [timed(lambda: fdk(Integrals(images, seen), [grid], system, None)[0]) for _ in range(rounds)]
-    seconds = [median(each.cpu for _, each in runs) for runs in (forward, backward)]
+    seconds = [median(timing.cpu for _, timing in runs) for runs in (forward, backward)]
     if not with_rtk:
         return {"ct": {"forward": {"cpu_seconds": seconds[0]}, "fdk": {"cpu_seconds": seconds[1]}}}
     import itk
 
     itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(1)
     theirs, their_seconds = joseph(volume, grid, seen)
-    found = {"forward": comparison(seconds[0], their_seconds, images, theirs)}
+    comparisons = {"forward": comparison(seconds[0], their_seconds, images, theirs)}
     theirs, their_seconds = _rtk_fdk(images, seen, grid, system)
-    found["fdk"] = comparison(seconds[1], their_seconds, backward[0][0][..., 1:], theirs[..., 1:])
-    return {"cone_forward_vs_rtk": found["forward"]["ratio"], "fdk_vs_rtk": found["fdk"]["ratio"], "ct": found}
+    comparisons["fdk"] = comparison(seconds[1], their_seconds, backward[0][0][..., 1:], theirs[..., 1:])
+    return {
+        "cone_forward_vs_rtk": comparisons["forward"]["ratio"],
+        "fdk_vs_rtk": comparisons["fdk"]["ratio"],
+        "ct": comparisons,
+    }
 
 
 def _rtk_fdk(images: np.ndarray, views: ProjectionGeometry, grid: Grid, system: System) -> tuple[np.ndarray, float]:
     """RTK turns about its y and filters along its detector's first axis, so its (x, y, z) is our (y, x, z)."""
     swap, axis = [0, 2, 1], np.array([axis_height_mm(system), 0, 0])
-    source, corner = ((each - axis)[:, swap] for each in (views.source, views.corner))
+    source, corner = ((points - axis)[:, swap] for points in (views.source, views.corner))
     geometry = rtk_geometry(source, corner, views.row_step[:, swap], views.column_step[:, swap])
-    own = Grid(*(tuple(np.array(each)[swap].tolist()) for each in (grid.shape, grid.spacing_mm, grid.origin_mm - axis)))
+    rtk_grid = Grid(
+        *(tuple(np.array(vector)[swap].tolist()) for vector in (grid.shape, grid.spacing_mm, grid.origin_mm - axis))
+    )
     pixel, turned = views.pixel_mm, np.ascontiguousarray(images.mT)
-    blank = np.full(own.shape, 0, np.float32)
+    blank = np.full(rtk_grid.shape, 0, np.float32)
     inputs = (
-        volume_image(blank, own),
+        volume_image(blank, rtk_grid),
         volume_image(turned, Grid(turned.shape, (1, pixel, pixel), (0, pixel / 2, pixel / 2))),
     )
     volume, seconds = run_filter(lambda rtk: rtk.FDKConeBeamReconstructionFilter[type(inputs[0])], inputs, geometry)

@@ -25,7 +25,7 @@ _GAUGE_SECONDS = 0.02
 
 
 def with_voxels_and_views(work: Workload, device_kind: str) -> dict[str, Any]:
-    """The seconds of a case in memory, at its own size and with one thing changed."""
+    """Time a case in memory at several voxel sizes and view counts, changing one at a time."""
     device = choose_device(device_kind)
 
     def seconds(changed: Workload) -> float:
@@ -38,8 +38,12 @@ def with_voxels_and_views(work: Workload, device_kind: str) -> dict[str, Any]:
     systems = (System.model_validate(settings | {"path": settings["path"] | {"views": count}}) for count in counts)
     return {
         "voxels": [
-            {"voxel_mm": each.phantom.voxel_mm, "voxels": math.prod(each.label_shape), "seconds": seconds(each)}
-            for each in sizes
+            {
+                "voxel_mm": workload.phantom.voxel_mm,
+                "voxels": math.prod(workload.label_shape),
+                "seconds": seconds(workload),
+            }
+            for workload in sizes
         ],
         "views": [
             {"views": count, "seconds": seconds(replace(work, system=system))}

@@ -16,7 +16,7 @@ from deepvct.engine.trial.files import make_trial
 
 
 def runner_overhead(cases: int) -> dict[str, float]:
-    """Milliseconds a case with two workers, whose start counts. Dask's figure needs the extra 'cluster'."""
+    """Return the milliseconds per case with two workers, including their start-up. Dask needs the extra 'cluster'."""
     trial = make_trial({"cohort": {"train": cases - 2, "validation": 1, "test": 1}})
     ((name, arm),) = trial.arms().items()
     keys, naming = timed(lambda: Inputs(trial, dict.fromkeys(trial.cohort.cases())).sample_keys[name])
@@ -31,11 +31,11 @@ def runner_overhead(cases: int) -> dict[str, float]:
                 raise DeepVctError("A case that does nothing failed or was lost. Please report this.")
             return 1000 * seconds.wall / cases
 
-        found = {"cases": cases, "naming_ms": 1000 * naming.wall / cases, "local_ms": sending(2)}
+        figures = {"cases": cases, "naming_ms": 1000 * naming.wall / cases, "local_ms": sending(2)}
         if importlib.util.find_spec("distributed"):
             with local_scheduler(2) as address:
-                found["dask_ms"] = sending(Cluster(address, store.folder))
-    return found
+                figures["dask_ms"] = sending(Cluster(address, store.folder))
+    return figures
 
 
 @contextmanager

@@ -26,7 +26,7 @@ _MOST_DIFFERENCE = 0.02
 
 
 def compare_with_rtk(work: Workload) -> dict[str, Any]:
-    """RTK's CPU time over ours. Its forward projection of all the views is spread over the rounds."""
+    """Return the ratio of RTK's CPU time to ours. Its forward projection of all views is spread over the rounds."""
     import itk
 
     itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(1)
@@ -49,7 +49,9 @@ def compare_with_rtk(work: Workload) -> dict[str, Any]:
         rtk_seconds += seconds
         cases.append(time_stored(work, turn + 1, "cpu").cpu)
     del volume
-    finest, *_, widest = (each.grid(phantom.grid).moved((system.support_height_mm, 0, 0)) for each in work.planes)
+    finest, *_, widest = (
+        reconstruction.grid(phantom.grid).moved((system.support_height_mm, 0, 0)) for reconstruction in work.planes
+    )
     backward = _compare_backward(images, views, grid.divided((widest.shape[0], *grid.shape[1:])), work.rounds)
     return {
         "forward_vs_rtk": rtk_seconds / median(ours),
@@ -72,8 +74,8 @@ def _compare_backward(images: np.ndarray, views: ProjectionGeometry, grid: Grid,
         our_seconds.append(seconds.cpu)
         rtk_seconds.append(their_seconds)
     theirs /= len(views)
-    found = comparison(median(our_seconds), median(rtk_seconds), ours, theirs)
-    return found | {"voxels": list(grid.shape), "updates_a_second": ours.size * len(views) / median(our_seconds)}
+    figures = comparison(median(our_seconds), median(rtk_seconds), ours, theirs)
+    return figures | {"voxels": list(grid.shape), "updates_a_second": ours.size * len(views) / median(our_seconds)}
 
 
 def comparison(our_seconds: float, rtk_seconds: float, ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
@@ -122,14 +124,16 @@ def run_filter(kind: Callable[[Any], Any], inputs: tuple[Any, Any], geometry: An
 
 
 def rtk_geometry(source: np.ndarray, corner: np.ndarray, first_axis: np.ndarray, second_axis: np.ndarray) -> Any:
-    """From (views, 3) vectors in our order, which is the reverse of ITK's."""
+    """Build RTK's geometry from (views, 3) vectors in our axis order, which is the reverse of ITK's."""
     import itk
 
     geometry = itk.RTK.ThreeDCircularProjectionGeometry.New()
     axes = (axis / np.linalg.norm(axis, axis=1, keepdims=True) for axis in (first_axis, second_axis))
     kinds = 2 * [itk.Point[itk.D, 3]] + 2 * [itk.Vector[itk.D, 3]]
     for vectors in zip(source, corner, *axes, strict=True):
-        if not geometry.AddProjection(*(kind(each[::-1].tolist()) for kind, each in zip(kinds, vectors, strict=True))):
+        if not geometry.AddProjection(
+            *(kind(vector[::-1].tolist()) for kind, vector in zip(kinds, vectors, strict=True))
+        ):
             raise DeepVctError("RTK refused the scanner's geometry. Report this with the version of itk-rtk.")
     return geometry
 

@@ -70,17 +70,19 @@ def benchmark(listener: Listener = ignore, device: Device = CPU, work: Workload 
     left_out = []
     for stage, measure in parts.items():
         progress = Progress(listener, stage, 1)
-        if isinstance(found := measure(), str):
-            left_out.append(found)
+        if isinstance(outcome := measure(), str):
+            left_out.append(outcome)
         else:
-            figures |= found
+            figures |= outcome
         progress.advance()
     return figures | {"left_out": left_out}
 
 
 def _has_rtk() -> bool:
     itk = importlib.util.find_spec("itk")
-    return bool(itk and any(Path(each, "RTKPython.py").is_file() for each in itk.submodule_search_locations or ()))
+    return bool(
+        itk and any(Path(location, "RTKPython.py").is_file() for location in itk.submodule_search_locations or ())
+    )
 
 
 def _beside_rtk(work: Workload) -> Figures | str:
