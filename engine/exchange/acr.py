@@ -70,7 +70,7 @@ def acr(
     trained = TrainedModel.load(folder := best_model(Path(model)))
     if trained.task.kind != "acr" or not trained.card.model.READS_IMAGES:
         raise InputError(f"{folder} holds no network that scores ACR images. Choose a run of the template acr.")
-    paths = [each for path in ([images] if isinstance(images, str | Path) else images) for each in _files(Path(path))]
+    paths = [file for path in ([images] if isinstance(images, str | Path) else images) for file in _files(Path(path))]
     if not paths:
         raise InputError("No image was found there. Name image files, or a folder that holds some.")
     names, predict = [stem_of(path.name) for path in paths], trained.sample_predictor(choose_device(device).kind)
@@ -91,20 +91,24 @@ def acr(
     write_bundle(Path(out) / "pictures.npz", pictures()) if out else sum(1 for _ in pictures())
     remarks = [] if trained.card.operating_point["read_images"] else [UNCHECKED]
     remarks += unused
-    found = _summed(rows) | {"model": str(folder), "remarks": remarks}
+    results = _summed(rows) | {"model": str(folder), "remarks": remarks}
     if out:
-        write_results(Path(out), found)
-    return found
+        write_results(Path(out), results)
+    return results
 
 
 def add_reading(folder: str | Path, number: int, scores: list[float]) -> dict[str, Any]:
     """Give one image of a scored folder a reader's 16 scores. readers.csv collects them, for checks and training."""
     folder = Path(folder)
-    found = read_json(folder / "acr.json")
-    if len(scores) != len(layout().targets) or set(scores) - {0, 0.5, 1} or not found["images"][number]["model_scores"]:
+    results = read_json(folder / "acr.json")
+    if (
+        len(scores) != len(layout().targets)
+        or set(scores) - {0, 0.5, 1}
+        or not results["images"][number]["model_scores"]
+    ):
         raise InputError("A reading is 16 scores of 0, 0.5 or 1, for an image that holds the phantom. Change it.")
-    found["images"][number] = with_reader(found["images"][number], scores)
-    return write_results(folder, found | _summed(found["images"]))
+    results["images"][number] = with_reader(results["images"][number], scores)
+    return write_results(folder, results | _summed(results["images"]))
 
 
 def scored_view(folder: Path, number: int, scores: list[float], marked: int) -> View:
@@ -113,24 +117,27 @@ def scored_view(folder: Path, number: int, scores: list[float], marked: int) -> 
 
 
 def _summed(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    found = {"images": rows, "counts": {each: sum(row["verdict"] == each for row in rows) for each in VERDICTS}}
-    return found | ({"agreement": _agreement(rows)} if any(row["scored_by"] == "reader" for row in rows) else {})
+    summary = {
+        "images": rows,
+        "counts": {verdict: sum(row["verdict"] == verdict for row in rows) for verdict in VERDICTS},
+    }
+    return summary | ({"agreement": _agreement(rows)} if any(row["scored_by"] == "reader" for row in rows) else {})
 
 
 def with_reader(row: dict[str, Any], scores: list[float] | None) -> dict[str, Any]:
-    """An image's row, decided by a reader's scores if there are any."""
-    own = scores or row["model_scores"]
+    """Return an image's row, with its verdict decided by a reader's scores if there are any."""
+    final_scores = scores or row["model_scores"]
     counted = (
-        dict(zip(layout().needed, rules.totals(np.array(own)).tolist(), strict=True))
-        if own
+        dict(zip(layout().needed, rules.totals(np.array(final_scores)).tolist(), strict=True))
+        if final_scores
         else dict.fromkeys(layout().needed)
     )
     verdict = ("pass" if rules.margin(np.array(scores)) >= 0 else "fail") if scores else row["model_verdict"]
     return row | {
         "verdict": verdict,
-        "scored_by": "reader" if scores else "model" if own else None,
+        "scored_by": "reader" if scores else "model" if final_scores else None,
         **counted,
-        "scores": own,
+        "scores": final_scores,
     }
 
 
@@ -150,8 +157,8 @@ def _write_results(out: Path, pictures: Mapping[str, Layers], found: dict[str, A
     write_table(out / "scores.csv", table)
     if read := {Path(row["file"]).name: row["scores"] for row in rows if row["scored_by"] == "reader"}:
         write_scores(out / "readers.csv", read)
-    held = list(pictures.items())
-    first = sorted(held, key=lambda pair: rows[int(pair[0])]["verdict"] == "pass")[:_MOST_PICTURES]
+    numbered_pictures = list(pictures.items())
+    first = sorted(numbered_pictures, key=lambda pair: rows[int(pair[0])]["verdict"] == "pass")[:_MOST_PICTURES]
 
     def figures() -> Iterator[Any]:
         for number, sample in first:
@@ -162,7 +169,12 @@ def _write_results(out: Path, pictures: Mapping[str, Layers], found: dict[str, A
 
     page = Path(__file__).with_name("acr.html.j2")
     write_html(
-        out / "sheet.html", page, **found, needed=layout().needed, figures=figures(), left_out=len(held) - len(first)
+        out / "sheet.html",
+        page,
+        **found,
+        needed=layout().needed,
+        figures=figures(),
+        left_out=len(numbered_pictures) - len(first),
     )
     return found
 
@@ -170,9 +182,9 @@ def _write_results(out: Path, pictures: Mapping[str, Layers], found: dict[str, A
 def _files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    for each in in_order(path):
-        if (each.is_dir() and not each.is_symlink()) or (each.is_file() and is_image(each)):
-            yield from _files(each)
+    for entry in in_order(path):
+        if (entry.is_dir() and not entry.is_symlink()) or (entry.is_file() and is_image(entry)):
+            yield from _files(entry)
 
 
 def _score(path: Path, predict: Callable[[Layers], Layers]) -> tuple[dict[str, Any], Layers | None]:
@@ -188,11 +200,11 @@ def _score(path: Path, predict: Callable[[Layers], Layers]) -> tuple[dict[str, A
     row |= {"snr": None, "cnr": None, "model_verdict": "no-phantom", "model_scores": None}
     try:
         image = read_grey(path)
-        found = find_phantom(image.planes[0], image.spacing_mm[-1]) if len(image.planes) == 1 else None
-        if found is None:
+        pose = find_phantom(image.planes[0], image.spacing_mm[-1]) if len(image.planes) == 1 else None
+        if pose is None:
             return row | {"reason": "It is no single image that holds a whole wax insert with its frame."}, None
         stored, day, unit = _header(path)
-        sample = as_sample(image.planes[0], found, image.spacing_mm[-1], stored, _PICTURE_MM)
+        sample = as_sample(image.planes[0], pose, image.spacing_mm[-1], stored, _PICTURE_MM)
     except Exception as error:  # Whatever one file does, the others are scored.
         return row | {"model_verdict": "unreadable", "reason": explain(error)[0]}, None
     technique = {name: image.metadata.get(name) for name in ("kvp", "mas")}
@@ -227,5 +239,5 @@ def _agreement(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
             sum(row["verdict"] == row["model_verdict"] for row in decided), len(decided)
         ),
     }
-    plain = {name: each._asdict() if each.n else None for name, each in shares.items()}
+    plain = {name: estimate._asdict() if estimate.n else None for name, estimate in shares.items()}
     return plain | {"images": len(read), "object_accuracy": float(alike.mean()) if read else None}

@@ -82,10 +82,10 @@ def segment(
         check_ending(Path(out))
         require_new(Path(out))
     given = read_grey(image, spacing_mm)
-    mask, found = segment_image(given, seed, weight, width_mm)
+    mask, measurements = segment_image(given, seed, weight, width_mm)
     if out:
         write_volume(Path(out), mask, given.world or OUR_WORLD)
-    return found
+    return measurements
 
 
 def segment_image(image: Image, seed: Sequence[float], weight: str, width_mm: float) -> tuple[Volume, dict[str, Any]]:

@@ -88,24 +88,30 @@ def score(
     truths = named_images(Path(truth)) if is_many else {"": Path(truth)}
 
     def files_in(path: str | Path) -> Mapping[str, Path]:
-        """By the names of the truth's cases, where they have one."""
-        own = named_images(Path(path)) if is_many else {"": Path(path)}
-        matches = match_cases(own, truths)
-        return {name if matches.get(name, name) in own else matches[name]: file for name, file in own.items()}
+        """Return the files at a path, keyed by the name of the matching truth case where there is one."""
+        named_files = named_images(Path(path)) if is_many else {"": Path(path)}
+        matches = match_cases(named_files, truths)
+        return {
+            name if matches.get(name, name) in named_files else matches[name]: file
+            for name, file in named_files.items()
+        }
 
     outlines, files = files_in(outline) if outline else {}, {model: files_in(path) for model, path in given.items()}
-    names = [name for name in truths if all(name in held for held in files.values())]
+    names = [name for name in truths if all(name in side_files for side_files in files.values())]
     if not names:
         raise InputError(f"No file in {prediction} has the name of one in {truth}. Name each pair alike.")
     if outline and (missing := [name for name in names if name not in outlines]):
         raise InputError(f"{outline} has no outline for '{missing[0]}'. Add it.")
     columns, notes = _read_columns(table, by, patient, {name: truths[name] for name in names})
-    sets = {side: MaskSet((held[name] for name in names), label) for side, held in {"truth": truths, **files}.items()}
+    sets = {
+        side: MaskSet((side_files[name] for name in names), label)
+        for side, side_files in {"truth": truths, **files}.items()
+    }
     require_labels(*sets.values())
     notes += [
-        f"{each.paths[0].parent if is_many else each.paths[0]} holds plain masks, which were taken as that label's."
-        for each in sets.values()
-        if each.label and not any(map(each.has, each.label)) and each.is_plain
+        f"{masks.paths[0].parent if is_many else masks.paths[0]} holds plain masks, which were taken as that label's."
+        for masks in sets.values()
+        if masks.label and not any(map(masks.has, masks.label)) and masks.is_plain
     ]
     rows = []
     for model, name in ((model, name) for model in files for name in names):
@@ -114,31 +120,35 @@ def score(
             check_numbers(sets["truth"].open(truths[name]), sets[model].open(files[model][name]), label)
         counts = _count(known, sets[model].read(files[model][name]), inside, threshold)
         values = task.measure(counts, metrics.level_at(threshold))
-        rows.append({"case": name, "model": model} | {each.name: float(values[each.name]) for each in _METRICS})
+        rows.append({"case": name, "model": model} | {metric.name: float(values[metric.name]) for metric in _METRICS})
     if not is_many:
-        return {each.name: rows[0][each.name] for each in _METRICS} | ({"remarks": notes} if notes else {})
+        return {metric.name: rows[0][metric.name] for metric in _METRICS} | ({"remarks": notes} if notes else {})
     cases = pd.DataFrame(rows).assign(arm="", seed=0, error=None)
     cases = cases.merge(columns, on="case")
-    found = _summarise(cases, by)
-    found["without_prediction"] = gaps = [name for name in truths if any(name not in held for held in files.values())]
-    found["without_truth"] = [name for name in files["prediction"] if name not in truths]
+    summary = _summarise(cases, by)
+    summary["without_prediction"] = gaps = [
+        name for name in truths if any(name not in side_files for side_files in files.values())
+    ]
+    summary["without_truth"] = [name for name in files["prediction"] if name not in truths]
     remarks = [f"{len(gaps)} of {len(truths)} cases have no prediction, and are left out: {', '.join(gaps[:20])}."]
-    return found | {"cases": rows, "remarks": remarks * bool(gaps) + notes}
+    return summary | {"cases": rows, "remarks": remarks * bool(gaps) + notes}
 
 
 def _summarise(cases: pd.DataFrame, by: str | None) -> dict[str, Any]:
     first = cases[cases["model"] == "prediction"]
     means = {m.name: mean_estimate(by_seed_and_group(first, m.name).to_numpy(), m.bounds) for m in _METRICS}
-    found: dict[str, Any] = {name: each.value for name, each in means.items()}
-    found["intervals"] = {name: each._asdict() for name, each in means.items()}
+    summary: dict[str, Any] = {name: estimate.value for name, estimate in means.items()}
+    summary["intervals"] = {name: estimate._asdict() for name, estimate in means.items()}
     if len(first) < len(cases):
         fixed = pd.DataFrame(columns=["model"]).assign(is_network=False)
         table = compare_headlines(cases, fixed, {"": {}}, _METRICS)
-        found["comparisons"] = table.drop(columns=["arm", "other_arm", "seeds"]).to_dict("records")
+        summary["comparisons"] = table.drop(columns=["arm", "other_arm", "seeds"]).to_dict("records")
     if by:
-        groups, tests = (each.drop(columns="arm").to_dict("records") for each in split(cases, "dice", "by", (0, 1)))
-        found |= {"groups": groups, "tests": tests}
-    return found
+        groups, tests = (
+            group_table.drop(columns="arm").to_dict("records") for group_table in split(cases, "dice", "by", (0, 1))
+        )
+        summary |= {"groups": groups, "tests": tests}
+    return summary
 
 
 def _read_columns(
@@ -191,22 +201,26 @@ def _levels(rows: list[Row], column: str) -> list[Any]:
 
 
 def _count(truth: Image, prediction: Image, outline: Image | None, threshold: float) -> np.ndarray:
-    """Either file may be cropped to its mask, so they meet on a grid that holds both."""
+    """Count on a grid that covers both files, since either may be cropped to its mask."""
     # A segmentation says less of its grid than a whole image does.
     base = prediction if truth.is_cropped and (not prediction.is_cropped or len(truth.planes) == 1) else truth
-    own = base.frame()
-    first, second = (Volume(each.planes, own) if each is base else placed(each, base) for each in (truth, prediction))
+    base_grid = base.frame()
+    first, second = (
+        Volume(mask.planes, base_grid) if mask is base else placed(mask, base) for mask in (truth, prediction)
+    )
     if any(lattice_offset(first.grid.edges_mm(k), second.grid.edges_mm(k)) is None for k in range(3)):
         raise InputError(
             f"The voxels of {prediction.source} are not those of {truth.source}. Resample it onto the truth's grid."
         )
     low = np.minimum(first.grid.low_mm, second.grid.low_mm)
-    shape = np.rint((np.maximum(first.grid.high_mm, second.grid.high_mm) - low) / own.spacing_mm).astype(int)
+    shape = np.rint((np.maximum(first.grid.high_mm, second.grid.high_mm) - low) / base_grid.spacing_mm).astype(int)
     check_size(f"{prediction.source} with {truth.source}", shape.tolist())
-    grid = Grid.from_corner(shape, own.spacing_mm, low)
+    grid = Grid.from_corner(shape, base_grid.spacing_mm, low)
     inside = resampled(placed(outline, base), grid) > 0.5 if outline else None
     # On one lattice, a volume of the grid's shape is on that grid already.
-    known, given = (each.data if each.grid.shape == grid.shape else resampled(each, grid) for each in (first, second))
+    known, given = (
+        volume.data if volume.grid.shape == grid.shape else resampled(volume, grid) for volume in (first, second)
+    )
     planes = (np.s_[k] if inside is None else np.s_[k, inside[k]] for k in range(grid.shape[0]))
     return np.sum([_histogram(known[plane] > 0.5, given[plane], threshold) for plane in planes], axis=0)
 

@@ -45,7 +45,7 @@ class Locator:
         self.remarks: list[str] = []
 
     def locate(self, counts: np.ndarray, air: np.ndarray, thickness_mm: float | None) -> tuple[Projections, Geometry]:
-        """The images in our frame and in the order of their path, with their geometry."""
+        """Return the images in our coordinate frame, ordered along the source's path, and their geometry."""
         if self._headers.has_moving_crop and self._focus != "ignore":
             raise InputError(
                 "The Field of View Origin differs between the views, so each is another part of the detector. "
@@ -62,7 +62,7 @@ class Locator:
         slabs, views = self._slabs(thickness_mm), system_views(system)
         slab = slabs[0]
         if self._focus != "ignore" and resolves_depth(views):
-            top_mm = max(each.support_mm + each.thickness_mm for each in slabs) + _SEARCHED_ABOVE_MM
+            top_mm = max(candidate.support_mm + candidate.thickness_mm for candidate in slabs) + _SEARCHED_ABOVE_MM
             focuses = focus_of_readings(Projections(counts, air, views), top_mm)
             if not (focuses[False, False].strength or focuses[False, True].strength):
                 # The breast may lie on a magnification table that the headers do not mention.
@@ -84,9 +84,9 @@ class Locator:
         return Projections(counts, air, views), geometry
 
     def _hanging(self, counts: np.ndarray, air: np.ndarray) -> Hanging:
-        """The headers', or else that which puts first the edge that the breast touches."""
+        """Return the orientation that the headers state, or else the one that puts the breast's edge first."""
         stated = self._headers.hanging
-        counts, air = ((stated or Hanging()).apply(each) for each in (counts, air))
+        counts, air = ((stated or Hanging()).apply(stack) for stack in (counts, air))
         edges = (np.s_[:, 0], np.s_[:, -1], np.s_[0], np.s_[-1])
         first, last, top, bottom = (np.mean((counts[at] != 0) & (counts[at] < 0.5 * air[at])) for at in edges)
         # A collimator shades an edge from end to end, which a breast does not.
@@ -225,8 +225,15 @@ class Locator:
         return False
 
     def _slab_in_focus(self, slabs: list[Slab], focus: Focus) -> Slab:
-        held = [focus.within(each.support_mm - 1, each.support_mm + each.thickness_mm + 1) for each in slabs]
-        slab = next(each for each, share in zip(slabs, held, strict=True) if share >= 0.75 * max(held))
+        focus_fractions = [
+            focus.within(candidate.support_mm - 1, candidate.support_mm + candidate.thickness_mm + 1)
+            for candidate in slabs
+        ]
+        slab = next(
+            candidate
+            for candidate, share in zip(slabs, focus_fractions, strict=True)
+            if share >= 0.75 * max(focus_fractions)
+        )
         low, high = slab.support_mm, slab.support_mm + slab.thickness_mm
         if not focus.strength or focus.within(low - _FOCUS_SLACK_MM, high + _FOCUS_SLACK_MM):
             return slab

@@ -79,7 +79,12 @@ def read_headers(frames: Sequence[Frame]) -> Headers:
 
     primary, beam = varying("PositionerPrimaryAngle"), varying("DetectorSecondaryAngle", "DetectorPrimaryAngle")
     angles = next(
-        (each for each in (primary, varying("XRaySourceIsocenterPrimaryAngle"), beam) if each is not None), None
+        (
+            candidate
+            for candidate in (primary, varying("XRaySourceIsocenterPrimaryAngle"), beam)
+            if candidate is not None
+        ),
+        None,
     )
     sense = _TO_THE_RIGHT.get(str(frames[0].get("PositionerPrimaryAngleDirection")).upper())
     normal = 0.0 if angles is None else _normal_deg(angles, beam)
@@ -122,11 +127,11 @@ def _normal_deg(angles: np.ndarray, beam: np.ndarray | None) -> float:
 
 
 def _oriented(frame: Frame, gantry_deg: float, sense: int | None) -> tuple[Hanging | None, World | None, int, bool]:
-    """The hanging, the world, the sign that turns the headers' angles toward +y, and whether that sign is stated."""
-    letters = [str(each).upper() for each in frame.get("PatientOrientation") or ()]
-    if len(letters) != 2 or not all(each and set(each) <= set(_TOWARD) for each in letters):
+    """Return the hanging, the world, the sign that turns the headers' angles toward +y, and whether it is stated."""
+    letters = [str(direction).upper() for direction in frame.get("PatientOrientation") or ()]
+    if len(letters) != 2 or not all(direction and set(direction) <= set(_TOWARD) for direction in letters):
         return None, None, 1, False
-    across, down = (np.sum([_TOWARD[letter] for letter in each], axis=0) for each in letters)
+    across, down = (np.sum([_TOWARD[letter] for letter in direction], axis=0) for direction in letters)
     is_transposed = letters[1][0] in "AP"
     if is_transposed == (letters[0][0] in "AP"):
         return None, None, 1, False
@@ -142,7 +147,7 @@ def _oriented(frame: Frame, gantry_deg: float, sense: int | None) -> tuple[Hangi
 
 
 def _usual_angle(frame: Frame) -> float:
-    codes = [_VIEW_CODES.get(each.get("CodeValue")) for each in frame.header.get("ViewCodeSequence") or ()]
+    codes = [_VIEW_CODES.get(code_item.get("CodeValue")) for code_item in frame.header.get("ViewCodeSequence") or ()]
     view = next(filter(None, codes), str(frame.get("ViewPosition")).upper())
     return _VIEW_ANGLES.get(view, 0) * {"L": 1, "R": -1}.get(frame.view[0], 0)
 

@@ -107,7 +107,7 @@ def read_stack(path: Path) -> Stack:
         flat = read_image(path / "flat.nii").planes if (path / "flat.nii").exists() else None
         geometry = Geometry.from_plain(read_json(path / "geometry.json"), counts.shape, path)
         return Stack(counts, geometry.views.pixel_mm, geometry, flat, Headers(hanging=Hanging()), True)
-    if series := [each for each in files_of(path) if dicom.is_dicom(each)]:
+    if series := [file for file in files_of(path) if dicom.is_dicom(file)]:
         with dicom.reading(path):
             return _from_dicom(series, path)
     image = read_image(path)
@@ -152,9 +152,9 @@ def _from_dicom(paths: list[Path], source: Path) -> Stack:
             "intensity. Export linear For Processing projections, or save their line integrals as TIFF."
         )
     values = dicom.read_values(frames, invert=False)[0]
-    if own := first.own_geometry:
-        geometry, flat = Geometry.from_plain(own, values.shape, source), np.float32(AIR_VALUE)
-        headers = Headers(hanging=Hanging(reverses_rows=bool(own.get("rows_reversed"))))
+    if stored_geometry := first.own_geometry:
+        geometry, flat = Geometry.from_plain(stored_geometry, values.shape, source), np.float32(AIR_VALUE)
+        headers = Headers(hanging=Hanging(reverses_rows=bool(stored_geometry.get("rows_reversed"))))
         return Stack(
             values,
             geometry.views.pixel_mm,
@@ -165,7 +165,11 @@ def _from_dicom(paths: list[Path], source: Path) -> Stack:
             tuple(remarks),
         )
     spacing = next(
-        (each for name in ("ImagerPixelSpacing", "PixelSpacing") if (each := first.numbers(name, 2)) is not None),
+        (
+            pixel_spacing
+            for name in ("ImagerPixelSpacing", "PixelSpacing")
+            if (pixel_spacing := first.numbers(name, 2)) is not None
+        ),
         [None],
     )
     is_linear = first.get("PixelIntensityRelationship") == "LIN"

@@ -78,7 +78,7 @@ def reconstruct_files(
     for name, given, known in (("values", values, VALUES), ("geometry", geometry, GEOMETRIES), ("focus", focus, FOCUS)):
         if given not in known:
             raise InputError(f"'{given}' is no choice of {name}. {suggest(given, known)}")
-    if any(each is not None and not 0 < each <= 500 for each in (thickness_mm, spacing_mm)):
+    if any(length_mm is not None and not 0 < length_mm <= 500 for length_mm in (thickness_mm, spacing_mm)):
         raise InputError("The thickness and the spacing must be above 0, and at most 500 mm. Change them.")
     check_ending(out)
     require_new(out)

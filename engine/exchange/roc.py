@@ -72,7 +72,7 @@ def roc(
     patients = np.unique(patients_of(rows, column), return_inverse=True)[1] if column else np.arange(len(rows))
     is_clustered = patients.max() + 1 < len(rows)
     aucs, covariance = significance.delong(values, is_positive, patients)
-    found = {
+    score_summaries = {
         name: {
             "auc": float(aucs[k]),
             **significance.normal_interval(aucs[k], covariance[k, k], 0, 1),
@@ -102,7 +102,7 @@ def roc(
         remarks.append("Each row counts as a patient. If the column group tells the patients, add --patient group.")
     remarks += ["The table holds one class only, so the AUC is undefined."] * (len(classes) < 2)
     return {
-        "scores": found,
+        "scores": score_summaries,
         **({"p_value": pairs[0]["p_value"]} if len(pairs) == 1 else {}),
         "comparisons": pairs,
         "positive": chosen,
@@ -133,8 +133,8 @@ def _labels(cells: Sequence[str | None], positive: str | None) -> list[str | Non
 
 def _positive(classes: Counter[str], named: str | None, column: str) -> str:
     if len(classes) > 2:
-        held = ", ".join(f"{name!r} in {count}" for name, count in classes.most_common(9))
-        raise InputError(f"{column} has over two classes: {held} rows. Keep two.")
+        class_counts = ", ".join(f"{name!r} in {count}" for name, count in classes.most_common(9))
+        raise InputError(f"{column} has over two classes: {class_counts} rows. Keep two.")
     if named is not None and named not in classes and len(classes) > 1:
         raise InputError(f"{column} has no class '{named}'. {suggest(named, list(classes)[:20])}")
     known = [name for name in classes if name in _POSITIVE]
