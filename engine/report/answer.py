@@ -25,7 +25,7 @@ def answer(run: Run) -> list[str]:
     families = dict(list(ranked.groupby(ranked["model"].map(targets).astype(object).fillna(""), sort=False)))
     firsts = [_best(run, rows, metric, str(target) * (len(families) > 1)) for target, rows in families.items()]
     compared = run.comparisons[run.comparisons["metric"] == metric.name]
-    rivals = [each for rows in families.values() for each in _rivals(compared, next(rows.itertuples()), metric)]
+    rivals = [sentence for rows in families.values() for sentence in _rivals(compared, next(rows.itertuples()), metric)]
     return [*firsts, *[*run.findings["answer"], *_effects(run, compared, metric), *rivals][:_MOST_SENTENCES]]
 
 
@@ -38,35 +38,39 @@ def _best(run: Run, ranked: Any, metric: Metric, lesion: str) -> str:
 
 
 def _effects(run: Run, compared: Any, metric: Metric) -> Iterator[str]:
-    """For each factor and model, the first level that it was tested at less the last, as in the table."""
+    """Describe, for each factor and model, the metric at the first tested level minus that at the last."""
     levels = run.arm_levels
     for model, rows in compared[compared["model"] == compared["other_model"]].groupby("model", sort=False):
         for factor in next(iter(levels.values())):
             start, end = (rows[side].map(lambda arm, key=factor: levels[arm][key]) for side in ("arm", "other_arm"))
             if (varied := start != end).any():
                 first, last = start[varied].iloc[0], end[varied].iloc[-1]
-                if not (held := rows[(start == first) & (end == last)]).empty:
-                    changes = dict.fromkeys(f"{each:+.3f}" for each in held["difference"].agg(["min", "max"]))
+                if not (contrasts := rows[(start == first) & (end == last)]).empty:
+                    changes = dict.fromkeys(
+                        f"{difference:+.3f}" for difference in contrasts["difference"].agg(["min", "max"])
+                    )
                     yield (
                         f"For '{model}', the {metric.title} with {factor} at {first} less that at {last} was "
-                        f"{' to '.join(changes)}, {_judged(held)}."
+                        f"{' to '.join(changes)}, {_judged(contrasts)}."
                     )
 
 
 def _rivals(compared: Any, best: Any, metric: Metric) -> Iterator[str]:
-    own = compared[(compared["arm"] == best.arm) & (compared["other_arm"] == best.arm)]
-    for index, row in own[(own["model"] == best.model) | (own["other_model"] == best.model)].iterrows():
+    within_arm = compared[(compared["arm"] == best.arm) & (compared["other_arm"] == best.arm)]
+    for index, row in within_arm[
+        (within_arm["model"] == best.model) | (within_arm["other_model"] == best.model)
+    ].iterrows():
         where = f" at {best.arm}" * (len({*compared["arm"], *compared["other_arm"]}) > 1)
         yield (
             f"The {metric.title} of '{row['model']}' less that of '{row['other_model']}'{where} was "
-            f"{row['difference']:+.3f}, {_judged(own.loc[[index]])}."
+            f"{row['difference']:+.3f}, {_judged(within_arm.loc[[index]])}."
         )
 
 
 def _judged(rows: Any) -> str:
     if (rows["verdict"] == "inconclusive").any():
         return "which is inconclusive with fewer than three training seeds"
-    found = int((rows["p_holm"] < 0.05).sum())
+    significant_count = int((rows["p_holm"] < 0.05).sum())
     if len(rows) > 1:
-        return f"which is significant in {found} of {len(rows)} comparisons"
-    return "which is significant" if found else "which is not significant after Holm's correction"
+        return f"which is significant in {significant_count} of {len(rows)} comparisons"
+    return "which is significant" if significant_count else "which is not significant after Holm's correction"

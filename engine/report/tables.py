@@ -30,14 +30,16 @@ def summary_metrics(run: Run) -> tuple[Metric, ...]:
 
 
 def summary_table(run: Run, metrics: Sequence[Metric]) -> Table:
-    """A row for each arm and model."""
+    """Build the summary table, with a row for each arm and model."""
     several = run.summary["arm"].nunique() > 1
     rows = []
-    for (arm, model), held in run.summary.groupby(["arm", "model"], sort=False):
-        found = {row.metric: row for row in held.itertuples()}
-        cells = [with_interval(found[each.name]) if each.name in found else "" for each in metrics]
+    for (arm, model), model_rows in run.summary.groupby(["arm", "model"], sort=False):
+        row_by_metric = {row.metric: row for row in model_rows.itertuples()}
+        cells = [
+            with_interval(row_by_metric[metric.name]) if metric.name in row_by_metric else "" for metric in metrics
+        ]
         if any(cells):
-            count = found.get(run.findings["rank_by"], held.iloc[0]).n or held["n"].max()
+            count = row_by_metric.get(run.findings["rank_by"], model_rows.iloc[0]).n or model_rows["n"].max()
             rows.append([*[arm] * several, model, *cells, f"{count:.0f}"])
     return [*["Arm"] * several, "Model", *(metric.title for metric in metrics), "Cases"], rows
 
@@ -79,23 +81,23 @@ def comparison_table(comparisons: Any) -> Table:
 
 
 def sides_of(comparison: Any, with_arms: bool) -> tuple[str, str]:
-    """The second side is named by what differs."""
+    """Name the two sides of a comparison. The second is named only by how it differs from the first."""
     first = f"{comparison.model} at {comparison.arm}" if with_arms else comparison.model
-    levels = [each for each in comparison.other_arm.split(", ") if each not in comparison.arm.split(", ")]
+    levels = [level for level in comparison.other_arm.split(", ") if level not in comparison.arm.split(", ")]
     model = [comparison.other_model] * (comparison.other_model != comparison.model)
     return first, " ".join([*model, *[f"at {', '.join(levels)}"] * bool(levels)])
 
 
 def split_tables(run: Run, metric: str, by: str) -> tuple[Table, Table]:
-    """A metric's mean in each group of a parameter, with Kruskal-Wallis; and Mann-Whitney for each two groups."""
+    """Tabulate a metric's mean in each group of a parameter, with Kruskal-Wallis and pairwise Mann-Whitney tests."""
     (means, tests), several = run.split(metric, by), run.cases["arm"].nunique() > 1
     groups = list(means["group"].unique())
     pairs = list(tests.loc[tests["test"] == "Mann-Whitney", "groups"].unique())
     above, below = [], []
-    for (arm, model), held in means.groupby(["arm", "model"], sort=False):
-        names, own = [*[arm] * several, model], tests[(tests["arm"] == arm) & (tests["model"] == model)]
-        cells = {r.group: _interval(r.value, r.ci_low, r.ci_high, _digits(metric)) for r in held.itertuples()}
-        verdicts = {row.groups: f"{p_text(row.p_holm)} {row.verdict}".strip() for row in own.itertuples()}
+    for (arm, model), model_means in means.groupby(["arm", "model"], sort=False):
+        names, model_tests = [*[arm] * several, model], tests[(tests["arm"] == arm) & (tests["model"] == model)]
+        cells = {r.group: _interval(r.value, r.ci_low, r.ci_high, _digits(metric)) for r in model_means.itertuples()}
+        verdicts = {row.groups: f"{p_text(row.p_holm)} {row.verdict}".strip() for row in model_tests.itertuples()}
         above.append([*names, *(cells.get(group, "") for group in groups), verdicts["all"]])
         below.append([*names, *(verdicts.get(pair, "") for pair in pairs)])
     names = [*["Arm"] * several, "Model"]
@@ -113,5 +115,5 @@ def _digits(metric: str) -> int:
 def _interval(value: float, low: float, high: float, digits: int, sign: str = "") -> str:
     if math.isnan(value):
         return number(value)
-    first, *limits = (f"{each:{sign}.{digits}f}" for each in (value, low, high))
+    first, *limits = (f"{statistic:{sign}.{digits}f}" for statistic in (value, low, high))
     return first if math.isnan(low) else f"{first} ({' to '.join(limits)})"
