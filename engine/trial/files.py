@@ -72,10 +72,10 @@ def _drop_overridden(data: dict[str, Any], trial: Trial, changed: Collection[str
     drawn = [f"phantom.{key}" for key in draws_in(trial.phantom)]
     for idle, problem in idle_settings(trial).items():
         key = next((group for group in drawn if is_within(idle, group)), idle)
-        if any(is_within(key, each) or is_within(each, key) for each in changed):
+        if any(is_within(key, changed_key) or is_within(changed_key, key) for changed_key in changed):
             continue
         is_plain = not key.startswith("factors.") and not is_draw(look_up(data, key))
-        is_new_factor = REPLACED in problem and any(each.startswith("factors") for each in changed)
+        is_new_factor = REPLACED in problem and any(changed_key.startswith("factors") for changed_key in changed)
         if is_new_factor or (is_template and (is_plain or FROM_FILES in problem)):
             discard(data, key)
     if before.get("factors") and not data.get("factors"):

@@ -32,10 +32,12 @@ def check_settings(trial: Trial) -> None:
 
 
 def check_scan_settings(arm: Arm, keys: Iterable[str] = ("",)) -> None:
-    """The same for one scan outside a trial, and for the settings under ``keys``."""
+    """Reject the settings under ``keys`` that have no effect on a single scan outside a trial."""
     keys, problems = list(keys), _set_in_vain(_chosen_in_arm(arm), unused_in_one_scan(arm))
-    if found := {key: text for key, text in problems if any(is_within(key, each) for each in keys)}:
-        raise SpecError("", found)
+    if relevant_problems := {
+        key: text for key, text in problems if any(is_within(key, parent_key) for parent_key in keys)
+    }:
+        raise SpecError("", relevant_problems)
 
 
 def without_idle_settings(arm: Arm) -> Arm:
@@ -67,11 +69,15 @@ def idle_settings(trial: Trial) -> dict[str, str]:
 
 
 def _set_in_vain(chosen: Mapping[str, Any], reasons: Reasons, varied: Iterable[str] = ()) -> Problems:
-    """A group that is refused is named once, and not by each of its settings."""
+    """Yield a problem for each setting that has no effect. A rejected group is reported once, as a whole."""
     refused: list[str] = []
     for key in sorted(chosen):
         unused = reason_for(key, reasons)
-        if unused and (key in varied or not unused.may_be_set) and not any(is_within(key, each) for each in refused):
+        if (
+            unused
+            and (key in varied or not unused.may_be_set)
+            and not any(is_within(key, refused_key) for refused_key in refused)
+        ):
             refused.append(key)
             default = "" if isinstance(chosen[key], Spec) else f", or set it to {level_name(chosen[key])}"
             remedy = ", and change the levels there" if unused.reason.endswith(REPLACED) else default
@@ -89,18 +95,18 @@ def _idle_in_model(trial: Trial, name: str) -> Problems:
 
 
 def _replaced_by_factors(trial: Trial, arms: Mapping[str, Arm], chosen: Iterable[str]) -> Reasons:
-    """The trial's own values that no arm keeps. A system that is one of its factor's levels is kept."""
-    own, in_arms = trial.model_dump(mode="json"), [arm.model_dump(mode="json") for arm in arms.values()]
+    """Report the trial's values that no arm keeps. A system that is one of its factor's levels counts as kept."""
+    trial_data, in_arms = trial.model_dump(mode="json"), [arm.model_dump(mode="json") for arm in arms.values()]
     levels = named_levels(trial.factors.get("system", ())).values()
-    is_level = any(level == own["system"] for level in levels)
+    is_level = any(level == trial_data["system"] for level in levels)
     reasons = {}
     for factor, key in ((factor, key) for factor in sorted(trial.factors) for key in chosen if is_within(key, factor)):
-        value, held = look_up(own, key), [look_up(data, key) for data in in_arms]
+        value, arm_values = look_up(trial_data, key), [look_up(data, key) for data in in_arms]
         if key == "system":
-            is_kept = any(each["name"] == value["name"] for each in held)
+            is_kept = any(arm_value["name"] == value["name"] for arm_value in arm_values)
         else:
             is_group = isinstance(value, Mapping) and key.removeprefix("phantom.") not in draws_in(trial.phantom)
-            is_kept = any(held) if is_group else value in held
+            is_kept = any(arm_values) if is_group else value in arm_values
         if not (is_kept or (is_level and is_within(key, "system"))):
             reasons[key] = Unused(key, f"factors.{factor} {REPLACED}")
     return reasons

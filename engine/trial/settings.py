@@ -66,7 +66,12 @@ class Setting:
 
     @property
     def bounds(self) -> dict[str, float]:
-        return {word: getattr(each, word) for each in self.field.metadata for word in _LIMITS if hasattr(each, word)}
+        return {
+            word: getattr(constraint, word)
+            for constraint in self.field.metadata
+            for word in _LIMITS
+            if hasattr(constraint, word)
+        }
 
     @property
     def limits(self) -> str:

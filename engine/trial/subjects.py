@@ -38,16 +38,16 @@ class Subject:
     """On the cohort's table and its patients."""
 
     def hashes(self) -> list[object]:
-        """All that its sample is made from, and nothing of where that lies."""
+        """Return everything that determines the subject's sample, with content hashes in place of file paths."""
         table = load_labels(self.files.labels) if self.files.of == "phantoms" else {}
         cells = self.row.cells if self.row else {}
-        held = [path and content_hash(path) for path in (self.image, self.mask, self.outline)]
+        file_hashes = [path and content_hash(path) for path in (self.image, self.mask, self.outline)]
         settings = self.files.model_dump(include={"of", "spacing_mm", "label", "breast"}, exclude_none=True)
-        return [_READER_VERSION, settings, sorted(table.items()), self.name, self.group, *held, cells]
+        return [_READER_VERSION, settings, sorted(table.items()), self.name, self.group, *file_hashes, cells]
 
 
 def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
-    """Every case of a cohort. One whose phantom is grown has no subject."""
+    """Map every case of a cohort to its subject, or to None if its phantom is grown."""
     cohort, seed = trial.cohort, trial.seed
     if (files := cohort.files) is None:
         return dict.fromkeys(cohort.cases())
@@ -71,25 +71,25 @@ def find_subjects(trial: Trial) -> dict[Case, Subject | None]:
     source = f"the column {table.patient_column}" if table.patient_column else "their names or headers"
     said = f"By {source}, the {len(images)} files are of {len(numbers)} patients, who are each kept in one split."
     remarks = (*table.remarks, said) if files.of == "images" or len(numbers) < len(images) else table.remarks
-    found: dict[Case, Subject | None] = {}
+    subjects: dict[Case, Subject | None] = {}
     for split in SPLITS:
         for index, name in enumerate(name for name in images if splits[patients[name]] == split):
             group = f"group-{numbers[patients[name]]:04}"
-            held = (images[name], masks.get(name), outlines.get(name), _anonymous(table, name), remarks)
-            found[Case(split, index)] = Subject(files, name, group, *held)
-    first = sum(case.split == "train" for case in found)
-    return found | dict.fromkeys(Case("train", first + index) for index in range(files.grown))
+            subject_fields = (images[name], masks.get(name), outlines.get(name), _anonymous(table, name), remarks)
+            subjects[Case(split, index)] = Subject(files, name, group, *subject_fields)
+    first = sum(case.split == "train" for case in subjects)
+    return subjects | dict.fromkeys(Case("train", first + index) for index in range(files.grown))
 
 
 def _paired(images: Mapping[str, Path], folder: Path) -> dict[str, Path]:
     files = named_images(folder)
-    found = {case: files[name] for name, case in reversed(match_cases(files, images).items())}
-    if missing := [name for name in images if name not in found]:
+    file_by_case = {case: files[name] for name, case in reversed(match_cases(files, images).items())}
+    if missing := [name for name in images if name not in file_by_case]:
         raise InputError(
             f"{folder} has no file for {len(missing)} of the images, such as '{missing[0]}'. "
             "Add each under its image's name, or remove those images."
         )
-    return found
+    return file_by_case
 
 
 def _anonymous(table: CaseTable, name: str) -> Row | None:
