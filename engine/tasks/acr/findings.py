@@ -29,13 +29,15 @@ def findings(spec: AcrSettings, tests: Sequence[Evaluation]) -> Findings:
     for first, *_ in by_series(tests).values():
         rows, names = images[first], {"arm": first.arm, "model": first.model}
         summary += [
-            names | {"metric": metric, **each._asdict()} for metric, each in _proportions(rows, "verdict").items()
+            names | {"metric": metric, **estimate._asdict()}
+            for metric, estimate in _proportions(rows, "verdict").items()
         ]
-        own = ", ".join(f"{each:g}" for each in np.ravel(first.point["rules"]))
+        thresholds_text = ", ".join(f"{threshold:g}" for threshold in np.ravel(first.point["rules"]))
         parts = {"all": rows, "borderline": rows[rows["is_borderline"]]}
-        parts |= {f"{each}ing": rows[rows["truth"] == each] for each in ("pass", "fail")}
+        parts |= {f"{verdict}ing": rows[rows["truth"] == verdict] for verdict in ("pass", "fail")}
         filters += [
-            names | {"thresholds": own, "images": name} | _filtering(held, "verdict") for name, held in parts.items()
+            names | {"thresholds": thresholds_text, "images": name} | _filtering(subset, "verdict")
+            for name, subset in parts.items()
         ]
         filters.append(names | {"thresholds": "the study's", "images": "all"} | _filtering(rows, "by_study"))
         objects += [names | row for row in _by_object(first, labels[first][0])]
@@ -80,46 +82,47 @@ _METHODS = (
 
 
 def _images(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
-    for (sample, prediction), own in zip(test.cases, known, strict=True):
-        found, truth = prediction.metadata, "pass" if rules.margin(own) >= 0 else "fail"
+    for (sample, prediction), true_scores in zip(test.cases, known, strict=True):
+        metadata, truth = prediction.metadata, "pass" if rules.margin(true_scores) >= 0 else "fail"
         counted = {
-            f"{kind}_total": total for kind, total in zip(layout().needed, rules.totals(own).tolist(), strict=True)
+            f"{kind}_total": total
+            for kind, total in zip(layout().needed, rules.totals(true_scores).tolist(), strict=True)
         }
         yield test.row(
             sample,
-            accuracy=float((own == found["scores"]).mean()),
+            accuracy=float((true_scores == metadata["scores"]).mean()),
             truth=truth,
-            **{name: found[name] for name in ("verdict", "by_study", "reason")},
-            is_borderline=bool(rules.is_borderline(own)),
+            **{name: metadata[name] for name in ("verdict", "by_study", "reason")},
+            is_borderline=bool(rules.is_borderline(true_scores)),
             **counted,
         )
 
 
 def _mean_f1(counts: np.ndarray) -> np.ndarray:
-    """From a confusion matrix, over the classes that occur in it."""
-    each = ratio(2 * np.diag(counts), counts.sum(axis=0) + counts.sum(axis=1))
-    return ratio(np.nansum(each), np.count_nonzero(~np.isnan(each)) * np.ones(()))
+    """Return the mean F1 score of a confusion matrix, over the classes that occur in it."""
+    f1_by_class = ratio(2 * np.diag(counts), counts.sum(axis=0) + counts.sum(axis=1))
+    return ratio(np.nansum(f1_by_class), np.count_nonzero(~np.isnan(f1_by_class)) * np.ones(()))
 
 
 def _units(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
     probabilities, classes = (
-        np.array([found.metadata["probabilities"] for _, found in test.cases]),
+        np.array([prediction.metadata["probabilities"] for _, prediction in test.cases]),
         np.rint(2 * known).astype(int),
     )
     groups, index = np.unique([sample.metadata["group"] for sample, _ in test.cases], return_inverse=True)
-    each, values = np.broadcast_to(index[:, None], classes.shape), {}
-    values["binary_auc"] = auc_pseudovalues(probabilities[..., 0].ravel(), (classes > 0).ravel(), each.ravel())
+    image_index, values = np.broadcast_to(index[:, None], classes.shape), {}
+    values["binary_auc"] = auc_pseudovalues(probabilities[..., 0].ravel(), (classes > 0).ravel(), image_index.ravel())
     answers = {
         "binary_f1": (classes > 0, probabilities[..., 0] >= 0.5),
         "multiclass_f1": (classes, probabilities[..., 1:].argmax(axis=-1)),
     }
     for name, (truth, predicted) in answers.items():
         counts = np.zeros((len(groups), 3, 3))
-        np.add.at(counts, (each, 1 * truth, 1 * predicted), 1)
+        np.add.at(counts, (image_index, 1 * truth, 1 * predicted), 1)
         values[name] = pseudovalues(_mean_f1, counts[None])[0]
     values["accuracy"] = np.bincount(index, (classes == answers["multiclass_f1"][1]).mean(axis=1)) / np.bincount(index)
     return (
-        {**test.identity, "group": group, **{name: held[k] for name, held in values.items()}}
+        {**test.identity, "group": group, **{name: unit_values[k] for name, unit_values in values.items()}}
         for k, group in enumerate(groups)
     )
 
@@ -140,25 +143,28 @@ def _filtering(rows: pd.DataFrame, column: str) -> dict[str, Any]:
 
 
 def _by_object(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
-    right = known == np.array([found.metadata["scores"] for _, found in test.cases])
+    right = known == np.array([prediction.metadata["scores"] for _, prediction in test.cases])
     for kind in layout().needed:
         row: dict[str, Any] = {"object": kind}
-        for name, held in {"all": known >= 0, **{f"score {each:g}": known == each for each in (0, 0.5, 1)}}.items():
-            own = right[held & layout().of_kind(kind)]
-            row[name] = f"{own.mean():.3f} ({own.size})" if own.size else ""
+        for name, selected in {
+            "all": known >= 0,
+            **{f"score {score:g}": known == score for score in (0, 0.5, 1)},
+        }.items():
+            is_correct = right[selected & layout().of_kind(kind)]
+            row[name] = f"{is_correct.mean():.3f} ({is_correct.size})" if is_correct.size else ""
         yield row
 
 
 def _regions(test: Evaluation, rows: pd.DataFrame) -> Iterator[Chart]:
-    """Where the labels pass and fail, by the dose that was delivered."""
+    """Chart the labels' passes and failures against kVp and delivered mAs."""
     measures = pd.DataFrame(sample.metadata["measures"] for sample, _ in test.cases)
     if "fault" in measures:
         plain, series = measures["fault"].isin(["none", "low dose"]), {}
         for truth, is_borderline in product(("pass", "fail"), (False, True)):
-            held = measures[plain & (rows["truth"] == truth) & (rows["is_borderline"] == is_borderline)]
+            subset = measures[plain & (rows["truth"] == truth) & (rows["is_borderline"] == is_borderline)]
             series[f"{'borderline' if is_borderline else 'clear'} {truth}"] = (
-                held["kvp"].to_numpy(),
-                held["delivered_mas"].to_numpy(),
+                subset["kvp"].to_numpy(),
+                subset["delivered_mas"].to_numpy(),
             )
         about = "The labels' verdicts on the test images that have no fault, or only a low dose."
         yield Chart(

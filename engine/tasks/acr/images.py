@@ -37,8 +37,8 @@ def as_sample(
     )
     bare = np.maximum(np.abs(y), np.abs(x)) < layout().wax_mm / 2 - 1.5
     bare &= np.abs(picture - np.median(picture[bare])) < 0.5 * abs(found.step)
-    for each in layout().targets:
-        bare &= np.hypot(y - each.centre_mm[0], x - each.centre_mm[1]) > each.reach_mm
+    for target in layout().targets:
+        bare &= np.hypot(y - target.centre_mm[0], x - target.centre_mm[1]) > target.reach_mm
     picture = (
         ((picture - terms @ np.linalg.lstsq(terms[bare], picture[bare])[0]) / found.step)
         .clip(-100, 100)
@@ -95,5 +95,5 @@ def read_scores(path: str | Path, images: Iterable[str]) -> tuple[dict[str, list
 def write_scores(path: Path, scores: Mapping[str, Sequence[float]]) -> None:
     import pandas as pd
 
-    rows = [(name, *own) for name, own in scores.items()]
+    rows = [(name, *model_scores) for name, model_scores in scores.items()]
     write_table(path, pd.DataFrame(rows, columns=["file", *(target.name for target in layout().targets)]))

@@ -64,7 +64,7 @@ def _by_class(scores: pd.DataFrame) -> Iterator[dict[str, Any]]:
         )
     for (model, name), part in scores.groupby(["model", _density_groups(scores["density_class"])], sort=False):
         aucs = {
-            arm: np.array([_units(each)["auc"] for _, each in in_arm.groupby("seed")])
+            arm: np.array([_units(seed_rows)["auc"] for _, seed_rows in in_arm.groupby("seed")])
             for arm, in_arm in part.groupby("arm", sort=False)
         }
         row = {"model": model, "density_class": name, "phantoms": part["group"].nunique()}
@@ -99,9 +99,9 @@ def _imrmc(scores: pd.DataFrame) -> str:
 
 
 def _curve(scores: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The readers' mean true positive rate at each false positive rate."""
+    """Return the readers' mean true positive rate at each false positive rate."""
     fpr, readers = np.linspace(0, 1, 101), (part for _, part in scores.groupby("seed"))
-    pairs = ([each["score"][each["truth"] == k].to_numpy() for k in (0, 1)] for each in readers)
+    pairs = ([reader["score"][reader["truth"] == k].to_numpy() for k in (0, 1)] for reader in readers)
     return roc_points(
         fpr, np.mean([(high > np.quantile(low, 1 - fpr)[:, None]).mean(axis=1) for low, high in pairs], axis=0)
     )

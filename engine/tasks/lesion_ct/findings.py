@@ -36,20 +36,22 @@ def findings(spec: LesionCtSettings, tests: Sequence[Evaluation], seed: int) -> 
     truth, groups = (tables[tests[0]][name].to_numpy() for name in ("is_malignant", "group"))
     truth, can_learn = truth.astype(int), len(set(groups)) > 1 and np.bincount(truth, minlength=2).min() >= 3
     seeds = np.random.default_rng(seed).integers(2**31, size=spec.repeats).tolist()
-    folds = np.array([draw_folds(truth, groups, spec.folds, each) if can_learn else 0 * truth for each in seeds])
+    folds = np.array(
+        [draw_folds(truth, groups, spec.folds, fold_seed) if can_learn else 0 * truth for fold_seed in seeds]
+    )
     arms: dict[str, dict[str, _Result]] = {}
     for test, table in tables.items():
         if "score" in table:  # The model has classified the lesions itself.
             scores = np.tile(table["score"].to_numpy(float), (spec.repeats, 1))
             arms.setdefault(test.arm, {})[test.model] = _Result(table, scores, np.full(len(FEATURES), np.nan))
             continue
-        found = [
-            cross_validate(table[list(FEATURES)].to_numpy(float), truth, groups, each, spec.most_features)
-            for each in folds
+        validations = [
+            cross_validate(table[list(FEATURES)].to_numpy(float), truth, groups, repeat_folds, spec.most_features)
+            for repeat_folds in folds
         ]
-        scores = np.array([each.scores for each in found]) * (1 if can_learn else np.nan)
+        scores = np.array([validation.scores for validation in validations]) * (1 if can_learn else np.nan)
         arms.setdefault(test.arm, {})[test.model] = _Result(
-            table, scores, np.concatenate([each.chosen for each in found]).mean(axis=0)
+            table, scores, np.concatenate([validation.chosen for validation in validations]).mean(axis=0)
         )
     weights = list(dict.fromkeys(test.model for test in tests if isinstance(test.spec, Rgi)))
     summary, correlations, points = [], [], {}
@@ -93,9 +95,15 @@ def findings(spec: LesionCtSettings, tests: Sequence[Evaluation], seed: int) -> 
 
 def _lesions(test: Evaluation) -> pd.DataFrame:
     return pd.DataFrame(
-        test.row(sample, lesion=number, is_malignant=own["is_malignant"], radius_mm=own.get("radius_mm"), **found)
+        test.row(
+            sample,
+            lesion=number,
+            is_malignant=true_lesion["is_malignant"],
+            radius_mm=true_lesion.get("radius_mm"),
+            **measurements,
+        )
         for sample, prediction in test.cases
-        for number, (own, found) in enumerate(
+        for number, (true_lesion, measurements) in enumerate(
             zip(sample.metadata["lesions"], prediction.metadata["lesions"], strict=True), 1
         )
     )
@@ -106,14 +114,17 @@ def _auc(scores: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _chosen(results: Sequence[_Result], folds: np.ndarray) -> _Result:
-    """In each fold, the weight with the best Dice on the other folds. Dice is as the first repeat chose."""
-    dice, best = np.array([each.lesions["dice"] for each in results]), np.zeros_like(folds)
-    for repeat, own in enumerate(folds):
-        for fold in np.unique(own):
-            best[repeat, own == fold] = dice[:, own != fold].mean(axis=1).argmax()
-    lesions = pd.concat([each.lesions[best[0] == k] for k, each in enumerate(results)]).sort_index()
+    """Choose, in each fold, the weight with the best Dice on the other folds.
+
+    The reported Dice follows the choices of the first repeat.
+    """
+    dice, best = np.array([result.lesions["dice"] for result in results]), np.zeros_like(folds)
+    for repeat, repeat_folds in enumerate(folds):
+        for fold in np.unique(repeat_folds):
+            best[repeat, repeat_folds == fold] = dice[:, repeat_folds != fold].mean(axis=1).argmax()
+    lesions = pd.concat([result.lesions[best[0] == k] for k, result in enumerate(results)]).sort_index()
     return _Result(
-        lesions, np.take_along_axis(np.array([each.scores for each in results]), best[None], 0)[0], np.zeros(0)
+        lesions, np.take_along_axis(np.array([result.scores for result in results]), best[None], 0)[0], np.zeros(0)
     )
 
 
@@ -122,9 +133,9 @@ def _pearson(first: Any, second: Any) -> float:
 
 
 def _correlations(results: Sequence[_Result], truth: np.ndarray, folds: np.ndarray) -> Iterator[float]:
-    for held in (folds == fold for fold in np.unique(folds)):
-        dice = [each.lesions["dice"][held].mean() for each in results]
-        yield _pearson(dice, [_auc(each.scores[:1, held], truth[held]) for each in results])
+    for in_fold in (folds == fold for fold in np.unique(folds)):
+        dice = [result.lesions["dice"][in_fold].mean() for result in results]
+        yield _pearson(dice, [_auc(result.scores[:1, in_fold], truth[in_fold]) for result in results])
 
 
 def _plain(arm: str, model: str, metric: str, values: np.ndarray, statistic: Any) -> dict[str, Any]:
@@ -161,15 +172,17 @@ def _units(arm: str, model: str, result: _Result, truth: np.ndarray, groups: np.
 
 
 def _frequencies(arms: Mapping[str, Mapping[str, _Result]], weights: Sequence[str]) -> dict[str, np.ndarray]:
-    held = {arm: [results[name].chosen for name in weights if name in results] for arm, results in arms.items()}
-    return {arm: np.mean(chosen, axis=0) for arm, chosen in held.items() if chosen}
+    chosen_by_arm = {
+        arm: [results[name].chosen for name in weights if name in results] for arm, results in arms.items()
+    }
+    return {arm: np.mean(chosen, axis=0) for arm, chosen in chosen_by_arm.items() if chosen}
 
 
 def _listings(
     arms: Mapping[str, Mapping[str, _Result]], weights: Sequence[str], correlations: list[dict]
 ) -> list[Listing]:
     often = pd.DataFrame({"number": range(1, len(FEATURES) + 1), "feature": FEATURES, **_frequencies(arms, weights)})
-    each = [
+    model_rows = [
         {"arm": arm, "model": model, **dict(zip(FEATURES, result.chosen, strict=True))}
         for arm, results in arms.items()
         for model, result in results.items()
@@ -188,7 +201,7 @@ def _listings(
         Listing(
             "selection", "How often each feature was selected", "As a share of all folds, repeats and weights.", often
         ),
-        Listing("selection_by_model", "", "", pd.DataFrame(each), is_shown=False),
+        Listing("selection_by_model", "", "", pd.DataFrame(model_rows), is_shown=False),
     ]
 
 
@@ -203,9 +216,9 @@ def _charts(
 
 
 def _panel(spec: LesionCtSettings, tests: Sequence[Evaluation]) -> Iterator[Sheet]:
-    """One lesion's middle section with the weight and the contour of each model, in the first arm."""
+    """Show one lesion's middle section with the weight and the contour of each model, in the first arm."""
     shown = []
-    for test in (each for each in tests if each.arm == tests[0].arm):
+    for test in (evaluation for evaluation in tests if evaluation.arm == tests[0].arm):
         view = replace(spec.views(*test.cases[0])[0], title=test.model, planes=(0,))
         if isinstance(test.spec, Rgi):
             grid = view.grey.grid.divided((1, *view.grey.grid.shape[1:]))
