@@ -50,12 +50,15 @@ def less_background(tensors: Tensors, volume: BreastVolume) -> np.ndarray:
 
 
 def misfit(tensors: Tensors, volume: BreastVolume) -> float | None:
-    """How far the breast lies from the mean training image, each over its level. One number for a mean gives None."""
+    """Return the mean absolute difference between the breast and the mean training image.
+
+    Each is first divided by its own level. The result is None if the stored mean is missing or a single number.
+    """
     if "mean" not in tensors or tensors["mean"].size == 1:
         return None
     mean = replace(volume, image=_mean_under(tensors, volume))
     residue = volume.image / breast_level(volume) - mean.image / breast_level(mean)
-    planes, inside = (central_planes(each, volume.spacing_mm[0]) for each in (residue, volume.inside))
+    planes, inside = (central_planes(array, volume.spacing_mm[0]) for array in (residue, volume.inside))
     return float(np.abs(planes[inside]).mean())
 
 
@@ -65,12 +68,12 @@ def mirrored(volume: BreastVolume, axes: tuple[int, ...]) -> BreastVolume:
 
 
 def best_mirroring(tensors: Tensors, volume: BreastVolume) -> tuple[int, ...]:
-    """The axes to reverse so that a breast of the other side, or one stored upside down, lies as the training ones."""
-    if (own := misfit(tensors, volume)) is None:
+    """Return the axes to flip so that a contralateral or upside-down breast is oriented like the training images."""
+    if (unmirrored_misfit := misfit(tensors, volume)) is None:
         return ()
     others = {axes: misfit(tensors, mirrored(volume, axes)) or 0.0 for axes in ((0,), (1,), (0, 1))}
     best = min(others, key=others.__getitem__)
-    return best if others[best] < _CLEARLY_BETTER * own else ()
+    return best if others[best] < _CLEARLY_BETTER * unmirrored_misfit else ()
 
 
 def _scaled(tensors: Tensors, volume: BreastVolume) -> np.ndarray:

@@ -100,19 +100,19 @@ class Domain(Spec):
 
 
 def describe_volume(volume: BreastVolume) -> dict[str, float]:
-    """The size, spacing and look of a reconstructed breast. Only ``values`` depends on its gain."""
+    """Return the size, spacing and appearance of a reconstructed breast. Only ``values`` depends on its gain."""
     spacing_mm, level, inner = np.array(volume.spacing_mm), breast_level(volume), interior(volume)
     box = ndimage.find_objects(volume.inside.astype(np.uint8))[0]
     size_mm = spacing_mm * [part.stop - part.start for part in box]
     planes = central_planes(volume.image, spacing_mm[0])[:: max(1, round(_DEPTH_STEP_MM / spacing_mm[0]))] / level
     fine, coarse = (ndimage.gaussian_filter(planes, (0, *(blur_mm / spacing_mm[1:]))) for blur_mm in _TEXTURE_MM)
     texture = (fine - coarse)[:, inner]
-    found = dict(zip(("imaged_mm", "width_mm", "depth_mm"), size_mm, strict=True))
-    found |= {"plane_spacing_mm": spacing_mm[0], "pixel_mm": spacing_mm[1:].max(), "values": level}
+    properties = dict(zip(("imaged_mm", "width_mm", "depth_mm"), size_mm, strict=True))
+    properties |= {"plane_spacing_mm": spacing_mm[0], "pixel_mm": spacing_mm[1:].max(), "values": level}
     if (air := volume.image[:, ~volume.inside.any(axis=0)]).size:
-        found["rise"] = 1 - np.median(air) / level
-    found["noise"] = np.median(np.abs(ndimage.correlate1d(planes, [-1, 2, -1], axis=2)[:, inner]))
-    found["contrast"] = np.median(np.abs(texture))
+        properties["rise"] = 1 - np.median(air) / level
+    properties["noise"] = np.median(np.abs(ndimage.correlate1d(planes, [-1, 2, -1], axis=2)[:, inner]))
+    properties["contrast"] = np.median(np.abs(texture))
     if len(texture) > 1 and texture.any():
-        found["depth_detail"] = np.sqrt(np.mean(np.diff(texture, axis=0) ** 2) / np.mean(texture**2))
-    return {name: float(value) for name, value in found.items()}
+        properties["depth_detail"] = np.sqrt(np.mean(np.diff(texture, axis=0) ** 2) / np.mean(texture**2))
+    return {name: float(value) for name, value in properties.items()}

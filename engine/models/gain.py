@@ -68,7 +68,7 @@ def texture_statistics(residue: np.ndarray, volume: BreastVolume) -> np.ndarray:
 
 
 def fit_levels(cases: Iterable[tuple[np.ndarray, BreastVolume, np.ndarray]]) -> Tensors:
-    """From each training case's residue, example and truth: density from texture, and level from density."""
+    """Regress density on texture, and level on density, from each training case's residue, volume and truth."""
     from sklearn.linear_model import RidgeCV
 
     statistics, densities, sums = [], [], np.zeros(2)
@@ -76,7 +76,7 @@ def fit_levels(cases: Iterable[tuple[np.ndarray, BreastVolume, np.ndarray]]) -> 
         statistics.append(texture_statistics(residue, volume))
         densities.append(np.clip(truth[volume.inside].mean(), 0.01, 0.99))
         # Models read density from level, so that is the regression. It is within a breast, whose gain is one number.
-        levels, shares = (each.mean(axis=0)[interior(volume)] for each in (residue, truth))
+        levels, shares = (array.mean(axis=0)[interior(volume)] for array in (residue, truth))
         sums += np.cov(levels, shares, bias=True)[0]
     mean, spread = np.mean(statistics, axis=0), np.std(statistics, axis=0) + 1e-9
     rule = RidgeCV(np.logspace(-1, 4, 16)).fit((statistics - mean) / spread, special.logit(densities))

@@ -34,8 +34,8 @@ class ImportScope:
         finally:
             self._paths += [path for path in sys.path if path not in (*outer_path, *self._paths)]
             added = set(sys.modules) - before
-            own = {name for name in added if "." not in name and self._holds(sys.modules[name])}
-            self._modules = {name: sys.modules.pop(name) for name in added if _top_level(name) in own}
+            local_packages = {name for name in added if "." not in name and self._holds(sys.modules[name])}
+            self._modules = {name: sys.modules.pop(name) for name in added if _top_level(name) in local_packages}
             sys.modules.update(hidden)
             sys.path[:], sys.dont_write_bytecode = outer_path, wrote_bytecode
 

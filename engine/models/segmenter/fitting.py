@@ -97,7 +97,7 @@ def fit(spec: SegmenterSettings, data: TrainingData[Planes], classes: int) -> Te
     by_class = torch.tensor(weights, device=data.device)
 
     def loss_on(images: Sequence[Planes], rng: np.random.Generator) -> Tensor:
-        inputs, truth = (torch.from_numpy(each).to(data.device) for each in _batch(spec, images, classes - 1, rng))
+        inputs, truth = (torch.from_numpy(array).to(data.device) for array in _batch(spec, images, classes - 1, rng))
         return _loss(spec, _scores(network, inputs.float()), truth.long(), by_class)
 
     return train(

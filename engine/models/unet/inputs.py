@@ -63,7 +63,7 @@ def _features(volume: BreastVolume, tensors: Tensors) -> np.ndarray:
     """
     image = less_background(tensors, volume)
     plain = unramped(image, volume.spacing_mm[1])
-    plain, detail = (straighten(each, volume.source, sharp=True) for each in (plain, image - plain))
+    plain, detail = (straighten(component, volume.source, sharp=True) for component in (plain, image - plain))
     deep, shallow = (max(1, round(reach / volume.spacing_mm[0])) for reach in (_DEEP_MM, _SHALLOW_MM))
     above, below = (detail.take(np.arange(len(detail)) + step, axis=0, mode="clip") for step in (shallow, -shallow))
     return np.stack([

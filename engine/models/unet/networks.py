@@ -70,7 +70,7 @@ class FastUNet(nn.Module):
             nn.Sequential(_unit(fine, coarse, stride=(1, 2, 2)), Block(coarse)) for fine, coarse in pairwise(widths)
         )
         self.narrows = nn.ModuleList(nn.Conv3d(coarse, fine, 1) for fine, coarse in pairwise(widths))
-        self.ups = nn.ModuleList(Block(each) for each in widths[:-1])
+        self.ups = nn.ModuleList(Block(level_width) for level_width in widths[:-1])
         self.last = nn.Conv3d(widths[0], math.prod(self.CELL), 1)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -109,7 +109,7 @@ class PaperUNet(nn.Module):
         widths, self.in_2d = [width * 2**level for level in range(5)], in_2d
         self.downs = nn.ModuleList(pair(fine, coarse) for fine, coarse in pairwise([inputs, *widths]))
         self.narrows = nn.ModuleList(convolution(coarse, fine, 3, padding=1) for fine, coarse in pairwise(widths))
-        self.ups = nn.ModuleList(pair(2 * each, each) for each in widths[:-1])
+        self.ups = nn.ModuleList(pair(2 * level_width, level_width) for level_width in widths[:-1])
         self.last = convolution(width, 1, 1)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -42,13 +42,15 @@ def _matrix(planes: int, count: int, height: float, foot: float, reach: int, for
     first = math.floor(min(0, foot - foot * zoom.max()) + 1e-6)
     last = math.ceil(max(count - 1, foot + (count - 1 - foot) * zoom.max()) - 1e-6)
     if forward:
-        places, held = foot + (np.arange(first, last + 1) - foot) / zoom, count
+        places, source_count = foot + (np.arange(first, last + 1) - foot) / zoom, count
     else:
-        places, held = foot + (np.arange(count) - foot) * zoom - first, last + 1 - first
-    places = np.clip(places, 0, held - 1)[..., None]
+        places, source_count = foot + (np.arange(count) - foot) * zoom - first, last + 1 - first
+    places = np.clip(places, 0, source_count - 1)[..., None]
     taps = np.floor(places) + np.arange(1 - reach, reach + 1)
     weights = 1 - np.abs(taps - places) if reach == 1 else np.sinc(taps - places) * np.sinc((taps - places) / reach)
     weights /= weights.sum(axis=2, keepdims=True)
-    columns = np.clip(taps, 0, held - 1).astype(np.int64) + held * np.arange(planes)[:, None, None]
+    columns = np.clip(taps, 0, source_count - 1).astype(np.int64) + source_count * np.arange(planes)[:, None, None]
     starts = np.arange(0, weights.size + 1, 2 * reach)
-    return sparse.csr_array((weights.ravel().astype(np.float32), columns.ravel(), starts), (places.size, planes * held))
+    return sparse.csr_array(
+        (weights.ravel().astype(np.float32), columns.ravel(), starts), (places.size, planes * source_count)
+    )
