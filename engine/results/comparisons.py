@@ -61,8 +61,8 @@ def compare(
 def compare_headlines(
     cases: pd.DataFrame, models: pd.DataFrame, levels: Levels, metrics: Sequence[Metric]
 ) -> pd.DataFrame:
-    compared = [compare(cases, models, levels, each.name, each.detectable) for each in metrics if each.headline]
-    return pd.concat([each for each in compared if len(each)] or compared)
+    compared = [compare(cases, models, levels, metric.name, metric.detectable) for metric in metrics if metric.headline]
+    return pd.concat([comparison for comparison in compared if len(comparison)] or compared)
 
 
 def split(
@@ -96,12 +96,17 @@ def split(
 
 
 def groups_of(values: Any, most: int = 8) -> Any:
-    """A column as ordered categories: its own values, its quartiles if it has many, or halves of a few drawn ones."""
+    """Return a column as ordered categories.
+
+    These are its own values, its quartiles if it has many values, or its halves if it has a few drawn ones.
+    """
     count = values.nunique() if pd.api.types.is_numeric_dtype(values) else 0
     if count > most or (count > 3 and ((values.round(6) - values).abs() > 0).all()):
         quartiles = pd.qcut(values, 4 if count > most else 2, duplicates="drop", precision=12)
         for digits in range(3, 18):
-            names = [f"{each.left:.{digits}g} to {each.right:.{digits}g}" for each in quartiles.cat.categories]
+            names = [
+                f"{interval.left:.{digits}g} to {interval.right:.{digits}g}" for interval in quartiles.cat.categories
+            ]
             if len(set(names)) == len(names):
                 return quartiles.cat.rename_categories(names)
     order = sorted(values.dropna().unique()) if pd.api.types.is_numeric_dtype(values) else values.dropna().unique()
