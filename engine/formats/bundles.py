@@ -19,13 +19,13 @@ _FAULTS = (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.err
 
 
 def write_bundle(path: Path, cases: Iterable[tuple[str, Layers]]) -> None:
-    """One case is held at a time."""
+    """Write a bundle, keeping only one case in memory at a time."""
     index = {}
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
         for case, layers in cases:
             index[case] = {
                 "facts": layers.metadata,
-                "grids": {name: asdict(each.grid) for name, each in layers.items()},
+                "grids": {name: asdict(volume.grid) for name, volume in layers.items()},
             }
             for name, layer in layers.items():
                 with file.open(f"{case}/{name}.npy", "w") as stream:
@@ -35,7 +35,7 @@ def write_bundle(path: Path, cases: Iterable[tuple[str, Layers]]) -> None:
 
 
 def read_bundle(path: Path) -> dict[str, Layers]:
-    """Arrays are read when they are asked for."""
+    """Open a bundle, whose arrays are read lazily."""
     try:
         with zipfile.ZipFile(path) as file:
             index = json.loads(file.read(_INDEX))
@@ -43,9 +43,9 @@ def read_bundle(path: Path) -> dict[str, Layers]:
         raise damaged(path) from None
     return {
         case: Layers(
-            {name: functools.partial(_read, path, case, name, g) for name, g in held["grids"].items()}, held["facts"]
+            {name: functools.partial(_read, path, case, name, g) for name, g in entry["grids"].items()}, entry["facts"]
         )
-        for case, held in index.items()
+        for case, entry in index.items()
     }
 
 

@@ -100,9 +100,9 @@ def require_empty(folder: Path, but: tuple[str, ...] = ()) -> None:
     """Refuse an output folder that already holds something."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a folder. Choose a new or empty folder.")
-    if held := [path for path in contents(folder) if path.name not in but]:
+    if entries := [path for path in contents(folder) if path.name not in but]:
         raise InputError(
-            f"The folder {folder} is not empty: it holds '{held[0].name}'. Nothing was changed. "
+            f"The folder {folder} is not empty: it holds '{entries[0].name}'. Nothing was changed. "
             "Choose a new or empty folder."
         )
 
