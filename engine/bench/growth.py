@@ -20,7 +20,7 @@ from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.runner.executors.local import run_tasks
 from deepvct.engine.runner.simulate import store_case
 
-COMMAND = (sys.executable, "-m", "deepvct.engine.cli")
+COMMAND = (sys.executable, "-P", "-m", "deepvct.engine.cli")
 _GAUGE_SECONDS = 0.02
 
 
