@@ -21,11 +21,7 @@ _NEGATIVE |= {"falsch", "nein", "faux", "non"}
 
 
 def roc(
-    table: str | Path,
-    truth: str,
-    scores: str | Sequence[str],
-    positive: str | None = None,
-    patient: str | None = None,
+    table: str | Path, truth: str, scores: str | Sequence[str], positive: str | None = None, patient: str | None = None
 ) -> dict[str, Any]:
     r"""Compute each score's AUC with DeLong's 95% interval, and DeLong's paired test of each two scores.
 

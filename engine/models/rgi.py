@@ -6,14 +6,7 @@ from typing import Literal
 import numpy as np
 
 from deepvct.engine.models.base import Cost, Model, Setup
-from deepvct.engine.models.data import (
-    ModelInput,
-    ModelOutput,
-    OutputSpec,
-    Predictor,
-    Runtime,
-    Tensors,
-)
+from deepvct.engine.models.data import ModelInput, ModelOutput, OutputSpec, Predictor, Runtime, Tensors
 from deepvct.engine.spec import Unused, setting
 from deepvct.engine.volume import Volume
 

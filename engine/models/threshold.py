@@ -12,14 +12,7 @@ from deepvct.engine.analysis.calibration import platt_scaling
 from deepvct.engine.models.background import fit_background, less_background, misfit, unramped
 from deepvct.engine.models.base import Learner
 from deepvct.engine.models.breast_volume import BreastVolume, as_predictor, is_breast_volume, labelled_volume
-from deepvct.engine.models.data import (
-    Example,
-    OutputSpec,
-    Predictor,
-    Runtime,
-    Tensors,
-    TrainingData,
-)
+from deepvct.engine.models.data import Example, OutputSpec, Predictor, Runtime, Tensors, TrainingData
 from deepvct.engine.models.unet.settings import NORMALISE
 from deepvct.engine.progress import Progress
 from deepvct.engine.spec import setting

@@ -99,11 +99,7 @@ def _parameters(run: Run) -> list[str]:
 def _comparisons(run: Run) -> list[tuple[str, Table, int]]:
     """For each metric its title, its table, and how many rows that leaves out."""
     return [
-        (
-            run.metric(name).title,
-            comparison_table(rows[:_MOST_COMPARISONS]),
-            len(rows[_MOST_COMPARISONS:]),
-        )
+        (run.metric(name).title, comparison_table(rows[:_MOST_COMPARISONS]), len(rows[_MOST_COMPARISONS:]))
         for name, rows in run.comparisons.groupby("metric", sort=False)
     ]
 

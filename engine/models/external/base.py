@@ -6,11 +6,7 @@ from typing import Any, Literal, Protocol
 
 from deepvct.engine.formats.volumes import World
 from deepvct.engine.models.base import Cost, Model, Setup
-from deepvct.engine.models.data import (
-    ModelInput,
-    ModelOutput,
-    OutputSpec,
-)
+from deepvct.engine.models.data import ModelInput, ModelOutput, OutputSpec
 from deepvct.engine.spec import Unused, setting
 
 Truth = Literal["prevalence", "dense_share", "gland_share"]

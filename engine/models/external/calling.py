@@ -10,11 +10,7 @@ from typing import Any
 import numpy as np
 
 from deepvct.engine.errors import InputError, suggest
-from deepvct.engine.models.data import (
-    ModelInput,
-    Runtime,
-    UserCode,
-)
+from deepvct.engine.models.data import ModelInput, Runtime, UserCode
 from deepvct.engine.models.external.imports import ImportScope
 
 ItemCall = Callable[[ModelInput, int], Any]

@@ -6,14 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from deepvct.engine.formats.images import content_hash
-from deepvct.engine.models.data import (
-    ModelInput,
-    ModelOutput,
-    OutputSpec,
-    Predictor,
-    Runtime,
-    Tensors,
-)
+from deepvct.engine.models.data import ModelInput, ModelOutput, OutputSpec, Predictor, Runtime, Tensors
 from deepvct.engine.models.external import calling
 from deepvct.engine.models.external.base import AGAINST, ExternalModel, Truth
 from deepvct.engine.models.external.scales import recognised

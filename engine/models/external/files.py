@@ -11,10 +11,7 @@ from deepvct.engine.formats.images import named_images
 from deepvct.engine.formats.masks import Label, MaskFile, MaskSet, is_mask, require_labels
 from deepvct.engine.formats.placement import placed
 from deepvct.engine.formats.volumes import Image
-from deepvct.engine.models.data import (
-    ModelInput,
-    ModelOutput,
-)
+from deepvct.engine.models.data import ModelInput, ModelOutput
 from deepvct.engine.models.external.base import CaseAddress, ExportedCohort
 from deepvct.engine.models.external.scales import recognised
 from deepvct.engine.volume import Grid, Volume, resampled

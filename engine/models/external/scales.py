@@ -7,12 +7,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.masks import is_mask
-from deepvct.engine.models.data import (
-    ModelInput,
-    ModelOutput,
-    OutputSpec,
-    Scale,
-)
+from deepvct.engine.models.data import ModelInput, ModelOutput, OutputSpec, Scale
 
 _ROUNDING = 1e-4
 _BY_GENERALITY: tuple[Scale, ...] = ("mask", "labels", "probability", "log-odds", "score", "value")

@@ -16,20 +16,8 @@ from deepvct.engine.phantoms.spec import PhantomGenerator
 from deepvct.engine.reconstruction.spec import Reconstructor
 from deepvct.engine.tasks.acr.images import boxes_view, read_score_table
 from deepvct.engine.tasks.acr.settings import AcrSettings
-from deepvct.engine.tasks.base import (
-    CaseFiles,
-    Evaluation,
-    OperatingPoint,
-    Prediction,
-    Sample,
-    Validation,
-    header,
-)
-from deepvct.engine.tasks.findings import (
-    Findings,
-    Metric,
-    View,
-)
+from deepvct.engine.tasks.base import CaseFiles, Evaluation, OperatingPoint, Prediction, Sample, Validation, header
+from deepvct.engine.tasks.findings import Findings, Metric, View
 from deepvct.engine.tasks.scores import calibration_line, log_odds_of
 
 if TYPE_CHECKING:

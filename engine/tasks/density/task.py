@@ -33,14 +33,7 @@ from deepvct.engine.tasks.base import (
 )
 from deepvct.engine.tasks.density.charts import CHARTS, draw_chart
 from deepvct.engine.tasks.error_map import ErrorMap, outcomes
-from deepvct.engine.tasks.findings import (
-    POOLED_AUC,
-    Chart,
-    Findings,
-    Listing,
-    Metric,
-    View,
-)
+from deepvct.engine.tasks.findings import POOLED_AUC, Chart, Findings, Listing, Metric, View
 from deepvct.engine.tasks.segmentation import (
     AUC,
     DICE,

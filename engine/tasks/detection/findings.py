@@ -10,13 +10,7 @@ from deepvct.engine.analysis import observers
 from deepvct.engine.analysis.intervals import auc_pseudovalues, mean_estimate, pseudovalues
 from deepvct.engine.analysis.significance import paired
 from deepvct.engine.tasks.base import Evaluation, by_series, each_case
-from deepvct.engine.tasks.findings import (
-    DIAGONAL,
-    Chart,
-    Findings,
-    Listing,
-    roc_points,
-)
+from deepvct.engine.tasks.findings import DIAGONAL, Chart, Findings, Listing, roc_points
 
 STATES = ("absent", "present")
 

@@ -27,11 +27,7 @@ from deepvct.engine.tasks.base import (
     Validation,
     header,
 )
-from deepvct.engine.tasks.findings import (
-    Findings,
-    Metric,
-    View,
-)
+from deepvct.engine.tasks.findings import Findings, Metric, View
 from deepvct.engine.tasks.scores import calibration_line, last_class
 from deepvct.engine.volume import Grid, Volume
 

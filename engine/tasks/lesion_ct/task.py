@@ -22,13 +22,7 @@ from deepvct.engine.tasks.base import (
     Sample,
     Validation,
 )
-from deepvct.engine.tasks.findings import (
-    OUTCOME_COLOURS,
-    TRUTH_COLOUR,
-    Findings,
-    Metric,
-    View,
-)
+from deepvct.engine.tasks.findings import OUTCOME_COLOURS, TRUTH_COLOUR, Findings, Metric, View
 from deepvct.engine.tasks.lesion_ct.settings import LesionCtSettings
 from deepvct.engine.tasks.scores import last_class
 from deepvct.engine.tasks.segmentation import with_labels

@@ -10,11 +10,7 @@ from deepvct.engine.analysis.counts import ratio
 from deepvct.engine.analysis.intervals import mean_estimate
 from deepvct.engine.analysis.significance import wilcoxon
 from deepvct.engine.tasks.base import Evaluation
-from deepvct.engine.tasks.findings import (
-    Chart,
-    Findings,
-    Listing,
-)
+from deepvct.engine.tasks.findings import Chart, Findings, Listing
 
 FEWEST_PAIRS = 30
 _OVERLAPS = ("f1", "iou", "precision", "recall")

@@ -14,16 +14,8 @@ from deepvct.engine.phantoms.spec import PhantomGenerator
 from deepvct.engine.reconstruction.spec import Reconstructor
 from deepvct.engine.spec import setting
 from deepvct.engine.tasks.base import WHOLE_GRID, CaseFiles, CaseScore, Evaluation, OperatingPoint, Prediction, Sample
-from deepvct.engine.tasks.findings import (
-    Findings,
-    Metric,
-    View,
-)
-from deepvct.engine.tasks.segmentation import (
-    AUC,
-    SegmentationTask,
-    with_labels,
-)
+from deepvct.engine.tasks.findings import Findings, Metric, View
+from deepvct.engine.tasks.segmentation import AUC, SegmentationTask, with_labels
 from deepvct.engine.volume import Grid, Volume, resampled
 
 if TYPE_CHECKING:

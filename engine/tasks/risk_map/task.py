@@ -26,15 +26,7 @@ from deepvct.engine.tasks.base import (
     by_series,
     header,
 )
-from deepvct.engine.tasks.findings import (
-    DIAGONAL,
-    Chart,
-    Findings,
-    Metric,
-    View,
-    as_scale,
-    roc_points,
-)
+from deepvct.engine.tasks.findings import DIAGONAL, Chart, Findings, Metric, View, as_scale, roc_points
 from deepvct.engine.tasks.risk_map import hotspots
 from deepvct.engine.tasks.scores import calibration_line, last_class, log_odds_of
 from deepvct.engine.tasks.segmentation import AUC, DICE, Scored, SegmentationTask, pooled_auc_rows
