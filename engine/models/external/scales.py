@@ -27,6 +27,8 @@ def recognised(values: np.ndarray, inputs: ModelInput, output: OutputSpec, decla
         raise InputError(
             f"'{name}' gives NaN{' inside the breast' if seen.size < values.size else ''}. Mend its output."
         )
+    if values.ndim < 5 and values.shape[1:] in ((), (1,)) and np.isinf(values).any():
+        raise InputError(f"'{name}' gives an infinite number, which has no mean or spread. Give finite ones.")
     values = np.nan_to_num(values, posinf=1e4, neginf=-1e4)
     if not values.ndim:
         return ModelOutput(values, "value")

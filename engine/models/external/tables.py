@@ -24,7 +24,9 @@ class ScoreTable:
         self, name: str, table: Table, arm: str, cohort: ExportedCohort, column: str | None, declared: str
     ) -> None:
         self._name, self._output, self._declared, self._source = name, cohort.output, declared, table.columns.source
-        columns = {key for row in table.rows[:1] for key in row.cells}
+        if not table.rows:
+            raise InputError(f"{self._source} has no rows under its header. Give a score for each item.")
+        columns = table.rows[0].cells
         scores = [key for key in ([column] if column else _SCORE_COLUMNS) if table.columns.key(key) in columns]
         self._column = scores[0] if scores else None
         self._rows: dict[str, Row] = {}

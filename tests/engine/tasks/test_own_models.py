@@ -190,6 +190,7 @@ def test_a_function_may_give_one_density_for_a_case(run):
         ("lesion-roi", lambda image: 0.5, "one value for each voxel"),
         ("detection", lambda image: image, "one number"),
         ("detection", lambda image: None, "returned nothing"),
+        ("detection", lambda image: np.inf, "infinite"),
         ("acr", lambda image: np.nan, "NaN"),
         ("lesion-ct", lambda image: image, "no validation cases"),
     ],
