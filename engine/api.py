@@ -123,6 +123,10 @@ def _run(
             "If you trust it, add --allow-code, or allow_code=True."
         )
     store = Run(folder).store if is_run(folder) else Store(folder / "store")
+    if not (shared_store or store.folder.is_dir() or store.folder.resolve() == (folder / "store").resolve()):
+        raise InputError(
+            f"The run's store, {store.folder}, is gone. Run it with --store, naming its new place or a new one."
+        )
     store = Store((Path(shared_store).expanduser() if shared_store else store.folder).absolute())
     if shared_store:
         if folder.resolve().is_relative_to(store.folder.resolve()):
@@ -214,7 +218,25 @@ def add_model(
     if target and not (trial.task.output.targets and settings["kind"] != "trained"):
         raise InputError("A target has no effect with this task and this model. Leave it out.")
     settings |= {key: value for key, value in (("label", label), ("target", target)) if value is not None}
+    _require_earlier_models(trial, name, Path(folder), allow_code)
     return _run(with_models(trial, {name: settings}), Path(folder), None, device, listener, {}, allow_code, None, None)
+
+
+def _require_earlier_models(trial: Trial, added: str, folder: Path, allow_code: bool) -> None:
+    """Refuse to add a model to a run whose other models cannot be scored again beside it."""
+    for name, model in trial.entries().items():
+        start = f"The run's earlier model '{name}' is scored again beside the new one, but"
+        removal = f"Or remove it from {folder / 'trial.yaml'}, and run that."
+        if name == added:
+            continue
+        if model.needs_code and not model.code_file:
+            raise InputError(f"{start} it was an object in a script. Give both to engine.run as models. {removal}")
+        if missing := [path for path in model.named_files() if not Path(path).exists()]:
+            raise InputError(f"{start} {missing[0]} is gone. Put it back. {removal}")
+        if model.code_file and not allow_code:
+            raise InputError(
+                f"{start} that runs {model.code_file}. If you trust it, add --allow-code, or allow_code=True."
+            )
 
 
 def _settings_for(path: Path, trial: Trial) -> dict[str, Any]:

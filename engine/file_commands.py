@@ -102,6 +102,8 @@ def score(
     from deepvct.engine.results.run import is_run
 
     options = (versus, outline, label or None, threshold, fn_weight, table, by, patient)
+    if not truth.exists():
+        raise InputError(f"There is no run, folder or file {truth}. Check the path.")
     if not is_run(truth) and (name or target or allow_code):
         raise InputError(f"--name, --target and --allow-code apply only to a run, and {truth} is none. Leave them out.")
     if not is_run(truth):

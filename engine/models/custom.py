@@ -47,4 +47,8 @@ class CustomNetwork(nn.Module):
         wanted = (len(images), self._outputs, *(images.shape[2:] if self._per_voxel else ()))
         if (returned := tuple(getattr(scores, "shape", ()))) != wanted:
             raise InputError(f"The network '{self._name}' returned the shape {returned}. Return logits of {wanted}.")
+        if type(scores.grad_fn).__name__.startswith(("Sigmoid", "Softmax")):
+            raise InputError(
+                f"The network '{self._name}' ends in a sigmoid or softmax. Remove that, and return logits."
+            )
         return scores[(..., *map(slice, shape))] if self._per_voxel else scores

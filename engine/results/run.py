@@ -316,6 +316,9 @@ class Run:
     def _result(self, name: str) -> Path:
         path = self.folder / "results" / name
         if not path.is_file():
+            if self.has_results:
+                tables = ", ".join(sorted(table.name for table in path.parent.glob("*.csv")))
+                raise InputError(f"The run in {self.folder} has no results/{name}. Its tables are {tables}.")
             raise InputError(f"The run in {self.folder} is {self.state}, and has no results/{name}. Run it again.")
         return path
 

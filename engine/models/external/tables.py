@@ -29,6 +29,7 @@ class ScoreTable:
         columns = table.rows[0].cells
         scores = [key for key in ([column] if column else _SCORE_COLUMNS) if table.columns.key(key) in columns]
         self._column = scores[0] if scores else None
+        self._in_arm = f" in the arm {arm}" if len(cohort.arms) > 1 else ""
         self._rows: dict[str, Row] = {}
         for row in table.rows:
             item = _item_of(row)
@@ -53,9 +54,10 @@ class ScoreTable:
             cells = [(name, self._column) for name in (address.blind_items if is_blind else address.items)]
         scores = [self._rows[name].number(column) if name in self._rows else None for name, column in cells]
         if None in scores:
-            hint = f" For another target than {inputs.metadata['target']}, name it." if self._output.targets else ""
+            may_be_other_target = self._output.targets and set(scores) == {None}
+            hint = f" For another target than {inputs.metadata['target']}, name it." if may_be_other_target else ""
             raise InputError(
-                f"{self._source} has no score for {cells[scores.index(None)][0]}. "
+                f"{self._source} has no score for {cells[scores.index(None)][0]}{self._in_arm}. "
                 f"Give one for each item, named as in the export.{hint}"
             )
         return recognised(np.array(scores)[:, None], inputs, self._output, self._declared, self._name)

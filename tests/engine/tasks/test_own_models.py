@@ -286,3 +286,28 @@ def test_an_acr_image_is_exported_as_dicom_and_read_by_the_runs_model(run, tmp_p
     stated = run.cohort.set_index("case").loc["test-0000"]
     assert [image["kvp"], image["mas"]] == pytest.approx([stated["kvp"], stated["mas"]], rel=1e-3)
     assert len(image["model_scores"]) == 16
+
+
+@pytest.mark.parametrize("run", ["detection"], indirect=True)
+def test_a_network_that_returns_probabilities_is_refused(run):
+    mine = {
+        "kind": "classifier",
+        "network": "custom",
+        "function": lambda *sizes: region_network(*sizes).append(torch.nn.Sigmoid()),
+    }
+    with pytest.raises(engine.InputError, match="return logits"):
+        engine.run(run.trial, run.folder, 1, "cpu", models={"mine": mine})
+
+
+@pytest.mark.parametrize("run", ["density"], indirect=True)
+def test_an_earlier_model_that_cannot_be_scored_again_is_named_when_another_is_added(run, tmp_path):
+    rows = "case,density\n" + "".join(f"{case},0.2\n" for case in run.cases["case"])
+    for name in ("first", "second"):
+        (tmp_path / f"{name}.csv").write_text(rows)
+    engine.add_model(run.folder, tmp_path / "first.csv", device="cpu")
+    (tmp_path / "first.csv").unlink()
+    with pytest.raises(engine.InputError, match=r"earlier model 'first'.*is gone"):
+        engine.add_model(run.folder, tmp_path / "second.csv")
+    with_only(run, {"vendor": lambda image: 0.25})
+    with pytest.raises(engine.InputError, match=r"earlier model 'vendor'.*engine\.run"):
+        engine.add_model(run.folder, tmp_path / "second.csv")
