@@ -45,7 +45,7 @@ def test_a_cluster_makes_a_local_runs_samples_though_a_worker_is_killed(schedule
 def test_a_studys_models_are_trained_by_the_workers(scheduler, study_run, tmp_path):
     updates = []
     run = engine.run(small("detection"), tmp_path, device="cpu", listener=updates.append, scheduler=scheduler)
-    assert not [each for each in updates if each.stage.startswith("Training")]
+    assert {update.stage for update in updates if update.stage.startswith("Training")} == {"Training on the cluster"}
     pd.testing.assert_frame_equal(
         *(each.summary.query("model != 'network'") for each in (run, study_run("detection"))), rtol=1e-3
     )
