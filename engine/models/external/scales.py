@@ -48,7 +48,7 @@ def recognised(values: np.ndarray, inputs: ModelInput, output: OutputSpec, decla
         return ModelOutput(values, "labels")
     # A case may have a single item, whose score of 50 would pass for a mask of 0 and 50.
     if not seen.size or (is_mask(seen) and (values.ndim == 5 or is_fraction)):
-        return ModelOutput(values, "mask")
+        return ModelOutput((values > 0).astype(np.float32), "mask")
     return ModelOutput(values, "probability" if is_fraction else "score")
 
 
@@ -71,8 +71,6 @@ def on_scale(output: ModelOutput, scale: Scale, declared: str, name: str) -> Mod
         )
     if scale in ("mask", "probability") and output.scale == "labels" and output.values.max() > 1:
         raise InputError(f"'{name}' gives class labels for some cases only. Return a channel for each class.")
-    if output.scale == "mask" and scale in ("mask", "labels", "probability"):
-        output = replace(output, values=(output.values > 0).astype(np.float32))  # It may be of 0 and 255.
     if output.level != "case" and output.values.shape[1] > 1:
         return output
     return replace(
