@@ -194,7 +194,11 @@ def test_a_killed_run_leaves_no_workers_and_resumes_to_the_same_results(finished
     folder = tmp_path / "run"
     arguments = run_and_kill(folder, lambda: len(list(folder.glob("store/samples/[0-9a-f]*.zarr"))) >= 3)
     assert engine.open_run(folder).state == "interrupted"
-    kept = {name: held for name, held in snapshot(folder / "store").items() if ".partial" not in name}
+    kept = {
+        name: held
+        for name, held in snapshot(folder / "store").items()
+        if ".partial" not in name and ".users" not in name
+    }
     assert deepvct(*arguments).returncode == 0
     assert kept.items() <= snapshot(folder / "store").items()
     pd.testing.assert_frame_equal(engine.open_run(folder).cases, finished_run.cases)

@@ -133,7 +133,7 @@ def other_values(setting, value):
         return [choice for choice in setting.choices if choice != value]
     if setting.types[0] is int:
         return [value + 2, value - 1, 2 * value] if value else [2]
-    if isinstance(value, list) and value:
+    if isinstance(value, list) and value and isinstance(value[0], int | float):
         return [[type(value[0])(0.9 * value[0]), *value[1:]]]
     return ([0.6 * value, 1.4 * value] if value else [0.3, 2, 30]) if setting.types[0] is float else []
 
@@ -209,7 +209,9 @@ def outcome(data, folder, store):
 def test_every_setting_of_a_task_and_of_its_models_acts_or_is_refused(task, tmp_path, monkeypatch):
     monkeypatch.setattr("deepvct.engine.report.page.write_report", lambda run, path, remarks: path.write_text(""))
     one_arm = {"factors": {}, "system": tiny().system.model_dump(mode="json")} if task == "detection" else {}
-    trial, folders = trial_of(task, one_arm | ({"cohort.train": 8} if task == "density" else {})), count()
+    # With a fold for each scan, every repeat would draw the same folds.
+    room_to_act = {"density": {"cohort.train": 8}, "lesion-ct": {"cohort.test": 6, "task.folds": 3}}.get(task, {})
+    trial, folders = trial_of(task, one_arm | room_to_act), count()
     by_kind = {model.kind: model for model in reversed(trial.models.values())}
     without_effect, acting = [], 0
     for group, spec in (("task", trial.task), *(("models.m", model) for model in by_kind.values())):
