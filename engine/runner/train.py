@@ -158,6 +158,7 @@ def _validation_score(task: Task, job: Job, source: OutputSource, point: Operati
     if not job.train:
         return None
     scored = (source.scored(source.sample(key), point) for key in job.validation[:_MOST_VALIDATION_CASES])
+    # A sample keeps the images that were read from it, so each is opened anew to free those.
     cases = [(source.sample(key), prediction) for key, prediction in zip(job.validation, scored, strict=False)]
     findings = task.summarise([Evaluation("", job.name, job.spec, 0, 0, point, cases)], 0)
     for name in (task.RANK_BY, *(metric.name for metric in task.METRICS)):
