@@ -130,20 +130,20 @@ def show_results(run: "Run", metric: str, by: str | None, detect: float | None, 
         print(tables.VERDICTS)
 
 
-def show_scores(found: Mapping[str, Any]) -> None:
+def show_scores(result: Mapping[str, Any]) -> None:
     """What a command on files returns, with its long parts as tables and without the row of each case."""
-    if "images" in found:
+    if "images" in result:
         keys = ("file", "verdict", "fibre", "specks", "mass", "snr", "cnr", "reason")
         show_table(
             [key.capitalize() for key in keys],
-            (["" if r[k] is None else _plain(r[k]) for k in keys] for r in found["images"]),
+            (["" if r[k] is None else _plain(r[k]) for k in keys] for r in result["images"]),
         )
-        found = {name: value for name, value in found.items() if name != "images"}
-    if "intervals" in found:
-        rows = ([name, *map(_plain, each.values())] for name, each in found["intervals"].items())
+        result = {name: value for name, value in result.items() if name != "images"}
+    if "intervals" in result:
+        rows = ([name, *map(_plain, each.values())] for name, each in result["intervals"].items())
         show_table(("Metric", "Mean", "95% from", "to", "Cases"), rows)
-    shown = {"intervals", "cases", "without_prediction", *found["intervals"]} if "intervals" in found else set()
-    show_figures({name: value for name, value in found.items() if name not in shown})
+    shown = {"intervals", "cases", "without_prediction", *result["intervals"]} if "intervals" in result else set()
+    show_figures({name: value for name, value in result.items() if name not in shown})
 
 
 def show(figures: Mapping[str, Any], as_json: bool) -> None:

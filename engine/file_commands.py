@@ -76,8 +76,8 @@ def predict(
 ) -> None:
     """Apply a trained model to your own image: its dense tissue, its risk map or its tumours."""
     options = (parse_spacing(spacing), device, extrapolate, label or None)
-    found = engine.predict(model, image, out, probability, outline, *options)
-    console.show(found, as_json)
+    result = engine.predict(model, image, out, probability, outline, *options)
+    console.show(result, as_json)
 
 
 def score(
@@ -107,8 +107,8 @@ def score(
     if not is_run(truth) and (name or target or allow_code):
         raise InputError(f"--name, --target and --allow-code apply only to a run, and {truth} is none. Leave them out.")
     if not is_run(truth):
-        found = engine.score(truth, prediction, *options)
-        console.show(found, True) if as_json else console.show_scores(found)
+        result = engine.score(truth, prediction, *options)
+        console.show(result, True) if as_json else console.show_scores(result)
     elif options != (None, None, label or None, 0.5, 0.88, None, None, None):
         raise InputError(
             "A run scores a model as its trial says. Leave the options out, or set them in the trial file."
@@ -195,8 +195,8 @@ def acr(
     """Score images of the ACR phantom: pass, fail, or needs a reader."""
     out = out or next(path for number in count(1) if not (path := Path(f"acr-scores-{number}")).exists())
     with console.progress_bars() as listener:
-        found = engine.acr(images, model, out, scores, device, listener) | {"folder": str(out)}
-    console.show(found, True) if as_json else console.show_scores(found)
+        result = engine.acr(images, model, out, scores, device, listener) | {"folder": str(out)}
+    console.show(result, True) if as_json else console.show_scores(result)
 
 
 COMMANDS = (info, reconstruct, predict, score, roc, export, features, segment, acr)

@@ -19,11 +19,11 @@ _KEYS = "0, 5 or 1 scores the marked object 0, 0.5 or 1, and moves on. â† and â
 
 
 class AcrDesk(QDialog):
-    def __init__(self, parent: QWidget, folder: Path, found: dict[str, Any], helper: Helper) -> None:
+    def __init__(self, parent: QWidget, folder: Path, results: dict[str, Any], helper: Helper) -> None:
         super().__init__(parent)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle(f"ACR scores: {folder.name}")
-        self._folder, self._helper, self.found = folder, helper, found
+        self._folder, self._helper, self.results = folder, helper, results
         self._numbers: list[int] = []
         self._drafts: dict[int, list[float]] = {}
         self._drawn: int | None = None
@@ -38,7 +38,7 @@ class AcrDesk(QDialog):
         self.tabs.addTab(holder(reading), "Image")
         self.tabs.addTab(holder(column(row(self.figure, None), (self.trend, 1), margin=6)), "Trend")
         listing = holder(column(row((self.shown, 1), sheet), (self.table, 1)))
-        remarks = label(" ".join(found["remarks"]), "quiet", wrap=True)
+        remarks = label(" ".join(results["remarks"]), "quiet", wrap=True)
         self.setLayout(column((splitter("", (listing, 470), (self.tabs, 760)), 1), remarks, margin=8))
         self.resize(1240, 760)
         self.table.currentCellChanged.connect(lambda *_: self._show())
@@ -52,7 +52,7 @@ class AcrDesk(QDialog):
         for key, action in keys.items():
             QShortcut(QKeySequence(key), self, action)
         self.finished.connect(lambda _: helper.drop("acr view"))
-        self.shown.setCurrentText(_QUEUE if found["counts"]["needs-reader"] else _ALL)
+        self.shown.setCurrentText(_QUEUE if results["counts"]["needs-reader"] else _ALL)
         self._list()
 
     @property
@@ -62,10 +62,10 @@ class AcrDesk(QDialog):
 
     def _scores(self) -> list[float] | None:
         number = self.current
-        return None if number is None else self._drafts.get(number, self.found["images"][number]["scores"])
+        return None if number is None else self._drafts.get(number, self.results["images"][number]["scores"])
 
     def _list(self) -> None:
-        rows, place = self.found["images"], max(self.table.currentRow(), 0)
+        rows, place = self.results["images"], max(self.table.currentRow(), 0)
         self._numbers = [
             k for k, r in enumerate(rows) if self.shown.currentText() == _ALL or r["verdict"] == "needs-reader"
         ]
@@ -79,14 +79,14 @@ class AcrDesk(QDialog):
     def _show(self) -> None:
         number, scores = self.current, self._scores()
         self.target = self.target if number == self._drawn else 0
-        show_text(self._reason, "" if number is None else self.found["images"][number]["reason"])
+        show_text(self._reason, "" if number is None else self.results["images"][number]["reason"])
         if scores is None:
             self.status.setText("No image needs a reader." if number is None else "There is no phantom to score.")
             self._helper.drop("acr view")
             self.views.display(None)
             return
         self.status.setText(
-            f"{self.found['targets'][self.target].replace('_', ' ')}: {scores[self.target]:g}"
+            f"{self.results['targets'][self.target].replace('_', ' ')}: {scores[self.target]:g}"
             + "    not saved" * (number in self._drafts)
         )
         keep, self._drawn = number == self._drawn and bool(self.views.shown), number
@@ -100,7 +100,7 @@ class AcrDesk(QDialog):
         )
 
     def _move(self, step: int) -> None:
-        self.target = (self.target + step) % len(self.found["targets"])
+        self.target = (self.target + step) % len(self.results["targets"])
         self._show()
 
     def _score(self, score: float) -> None:
@@ -114,8 +114,8 @@ class AcrDesk(QDialog):
         if (scores := self._scores()) is None or (number := self.current) is None:
             return
 
-        def saved(found: dict[str, Any]) -> None:
-            self.found = found
+        def saved(results: dict[str, Any]) -> None:
+            self.results = results
             self._drafts.pop(number, None)
             if self.isVisible():
                 self._list()
@@ -126,7 +126,7 @@ class AcrDesk(QDialog):
 
     def _draw_trend(self) -> None:
         name, series = _TRENDS[self.figure.currentText()], dict[str, list[tuple[float, float]]]()
-        for record in sorted((r for r in self.found["images"] if r[name] is not None), key=lambda r: r["date"]):
+        for record in sorted((r for r in self.results["images"] if r[name] is not None), key=lambda r: r["date"]):
             series.setdefault(record["unit"], []).append(
                 (np.datetime64(record["date"], "s").astype(float), record[name])
             )

@@ -101,7 +101,7 @@ class ImageViewer(QDialog):
         if self._seed:
             arguments = (self._path, self._seed, self.weight.currentText(), self.width_mm.value(), self._opened.step)
             self.labels.hide()
-            self._ask("segment", arguments, lambda found: self._show_lesion(found[0], found[1], can_save=True))
+            self._ask("segment", arguments, lambda lesion: self._show_lesion(lesion[0], lesion[1], can_save=True))
 
     def _ask(self, function: str, arguments: tuple[object, ...], show: Callable[[Any], None]) -> None:
         def fail(message: str, details: str) -> None:
@@ -124,7 +124,7 @@ class ImageViewer(QDialog):
 
     def _lay_mask(self) -> None:
         arguments = (self._path, self._mask, self._labels[self.labels.currentText()], self._opened.step)
-        self._ask("lay_mask", arguments, lambda found: self._show_lesion(*found))
+        self._ask("lay_mask", arguments, lambda lesion: self._show_lesion(*lesion))
 
     def _show_lesion(self, mask: np.ndarray | None, text: str, can_save: bool = False) -> None:
         grey = self._opened.volume

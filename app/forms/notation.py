@@ -43,9 +43,9 @@ def to_value(text: str, is_list: bool, can_draw: bool) -> Any:
     return values if is_list else {"one_of": values} if can_draw else text
 
 
-def _decimal(found: re.Match[str]) -> str:
+def _decimal(match: re.Match[str]) -> str:
     """1,000 may be a thousand or one, so it stays text."""
-    return f"'{found[0]}'" if len(found[2]) == 3 and found[1] != "0" else f"{found[1]}.{found[2]}"
+    return f"'{match[0]}'" if len(match[2]) == 3 and match[1] != "0" else f"{match[1]}.{match[2]}"
 
 
 def _item(value: Any) -> str:

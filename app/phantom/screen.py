@@ -109,8 +109,8 @@ class PhantomScreen(Screen):
             self.import_file(path)
 
     def import_file(self, path: Path, known: PhantomFile | None = None) -> None:
-        def ask_labels(found: tuple[Mapping[int, int], bool]) -> None:
-            importer = Importer(self, path, *found, known)
+        def ask_labels(contents: tuple[Mapping[int, int], bool]) -> None:
+            importer = Importer(self, path, *contents, known)
             importer.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
             importer.accepted.connect(lambda: self._document.set_subject(importer.chosen()))
             importer.open()

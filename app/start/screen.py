@@ -105,15 +105,15 @@ class StartScreen(Screen):
             self.recent.addItem(item := QListWidgetItem("Trials and runs that you open appear here."))
             item.setFlags(Qt.ItemFlag.NoItemFlags)
 
-    def _offer(self, kept: Path, held: Mapping[str, str]) -> QFrame:
+    def _offer(self, kept: Path, unsaved: Mapping[str, str]) -> QFrame:
         def settle(restore: bool) -> None:
             if restore:
-                self.wants_restore.emit(held, kept)
+                self.wants_restore.emit(unsaved, kept)
             else:
                 kept.unlink(missing_ok=True)
             banner.setVisible(kept.exists())
 
-        what = f"Changes to {Path(held['path']).name} were" if held["path"] else "A new trial was"
+        what = f"Changes to {Path(unsaved['path']).name} were" if unsaved["path"] else "A new trial was"
         choices = (
             button("Restore", functools.partial(settle, True), "primary"),
             button("Discard", functools.partial(settle, False)),

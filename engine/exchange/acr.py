@@ -141,17 +141,17 @@ def with_reader(row: dict[str, Any], scores: list[float] | None) -> dict[str, An
     }
 
 
-def write_results(out: Path, found: dict[str, Any]) -> dict[str, Any]:
+def write_results(out: Path, results: dict[str, Any]) -> dict[str, Any]:
     """Returns what acr.json then holds."""
     with publishing(out) as staging:
-        return _write_results(staging, read_bundle(out / "pictures.npz"), found)
+        return _write_results(staging, read_bundle(out / "pictures.npz"), results)
 
 
-def _write_results(out: Path, pictures: Mapping[str, Layers], found: dict[str, Any]) -> dict[str, Any]:
+def _write_results(out: Path, pictures: Mapping[str, Layers], results: dict[str, Any]) -> dict[str, Any]:
     from deepvct.engine.report.views import views_figure
 
-    rows, names = found["images"], [target.name for target in layout().targets]
-    write_json(out / "acr.json", found := found | {"targets": names})
+    rows, names = results["images"], [target.name for target in layout().targets]
+    write_json(out / "acr.json", results := results | {"targets": names})
     table = pd.DataFrame(rows).drop(columns=["scores", "model_scores"])
     table[names] = [row["scores"] or [np.nan] * len(names) for row in rows]
     write_table(out / "scores.csv", table)
@@ -171,12 +171,12 @@ def _write_results(out: Path, pictures: Mapping[str, Layers], found: dict[str, A
     write_html(
         out / "sheet.html",
         page,
-        **found,
+        **results,
         needed=layout().needed,
         figures=figures(),
         left_out=len(numbered_pictures) - len(first),
     )
-    return found
+    return results
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -80,6 +80,8 @@ class Model(Plugin):
     """True for an oracle, whose answer is the truth itself. No other model is ever given it."""
     READS_IMAGES: ClassVar[bool] = True
     """Whether its answer comes from the images that the task has prepared."""
+    IS_EXTERNAL: ClassVar[bool] = False
+    """Whether it was made elsewhere, so that the scale of its answers has to be recognised."""
 
     kind: str
     within: dict[str, Any] = setting({}, "Keep to the arms with these levels: {factor: level}, or a list of levels")

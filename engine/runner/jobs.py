@@ -9,7 +9,6 @@ from deepvct.engine.formats.layers import Layers, read_metadata
 from deepvct.engine.models.base import Learner, Model
 from deepvct.engine.models.card import ModelCard
 from deepvct.engine.models.data import OutputSpec
-from deepvct.engine.models.external.base import ExternalModel, Submission
 from deepvct.engine.models.pretrained import Weights
 from deepvct.engine.registry import is_registered
 from deepvct.engine.results.store import SCORING_VERSION, TRAINING_VERSION, Store, digest
@@ -54,13 +53,9 @@ class Job:
         return self.pretrained is None or self.pretrained.path is not None
 
     @property
-    def is_external(self) -> bool:
-        return isinstance(self.spec, ExternalModel | Submission)
-
-    @property
     def stays_here(self) -> bool:
         """Whether it needs the user's code or files, which only the process that drives the run has."""
-        return self.is_external or self.spec.needs_code or is_registered(self.spec)
+        return self.spec.IS_EXTERNAL or self.spec.needs_code or is_registered(self.spec)
 
     def card(self) -> ModelCard:
         try:
@@ -118,7 +113,7 @@ class JobMaker:
         train, validation = self._cases(training, parts)
         pretrained = self._inputs.pretrained.get(name)
         more += [pretrained.key] if pretrained else []
-        if isinstance(spec, ExternalModel | Submission):
+        if spec.IS_EXTERNAL:
             more += [arm, surveyed_cases(task.output, [], tests[arm].values())]
         settings = stored_form(spec.without_placing(), ["weights"] if pretrained else [])
         key = digest(

@@ -45,7 +45,7 @@ class OutputSource:
             sample = self.sample(key)
             return sample, self._output(sample, self._task.inputs(sample), keep=True)
 
-        if job.is_external:
+        if job.spec.IS_EXTERNAL:
             surveyed = surveyed_cases(self._task.output, keys, job.tests[str(job.training.arm)].values())
             scale: str = common_scale((answered(key)[1] for key in surveyed), self._declared)
         else:
@@ -77,7 +77,7 @@ class OutputSource:
                 if self._task.output.is_binary
                 else ModelOutput(self._task.output.values[truth], "labels")
             )
-        cache = self._inputs.outputs if self._inputs and self._job.is_external else None
+        cache = self._inputs.outputs if self._inputs and self._job.spec.IS_EXTERNAL else None
         if cache and (output := cache.get(self._job.name, sample.key)):
             return output
         with self._naming(sample), self.running():
@@ -89,7 +89,7 @@ class OutputSource:
 
     def _on_scale(self, sample: Sample, output: ModelOutput, scale: str) -> ModelOutput:
         with self._naming(sample):
-            return on_scale(output, scale, self._declared, self._job.name) if self._job.is_external else output  # type: ignore[arg-type]
+            return on_scale(output, scale, self._declared, self._job.name) if self._job.spec.IS_EXTERNAL else output  # type: ignore[arg-type]
 
     def _address(self, sample: Sample) -> CaseAddress:
         return self._task.address(sample, self._job.arm.system.detector.pixel_mm)

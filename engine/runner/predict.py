@@ -8,7 +8,7 @@ from deepvct.engine.errors import DamagedItem
 from deepvct.engine.formats.layers import write_layers
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.models.card import WEIGHTS, read_tensors
-from deepvct.engine.models.external.base import ExternalModel, Submission
+from deepvct.engine.models.external.base import Submission
 from deepvct.engine.progress import Listener, Progress
 from deepvct.engine.results.store import Store
 from deepvct.engine.runner.executors.local import Workers, run_all
@@ -68,7 +68,7 @@ def try_external_models(inputs: Inputs, store: Store) -> None:
     for name in inputs.entries:
         inputs.code(name)
     trial, keys = inputs.trial, inputs.sample_keys
-    external = {name: model for name, model in inputs.entries.items() if isinstance(model, ExternalModel | Submission)}
+    external = {name: model for name, model in inputs.entries.items() if model.IS_EXTERNAL}
     if not external or not all(store.sample(key).is_dir() for in_arm in keys.values() for key in in_arm.values()):
         return
     with contextlib.suppress(DamagedItem):  # The run will make that sample again.

@@ -9,6 +9,7 @@ import numpy as np
 
 from deepvct.engine.errors import DamagedItem, DeepVctError
 from deepvct.engine.formats.files import remove
+from deepvct.engine.formats.layers import read_metadata
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.models.card import (
     WEIGHTS,
@@ -107,7 +108,7 @@ def fit_jobs(
                 else _validation_score(task, job, source, point)
             )
             departures = job.spec.departures(source.weights, examples[:: max(1, len(examples) // _DEPARTURE_CASES)])
-            from_files = sum("file" in source.sample(key).metadata for key in job.train)
+            from_files = sum("file" in read_metadata(store.sample(key)) for key in job.train)
             card = ModelCard(
                 task=task.model_dump(mode="json"),
                 model=job.spec,

@@ -165,5 +165,5 @@ def test_a_reader_scores_the_queue_by_keyboard(new_window, study_run, tmp_path):
     QTest.keyClick(desk, Qt.Key.Key_Return)
     until(lambda: desk.table.rowCount() == 1)
     settle(window)
-    assert [desk.found["images"][0][name] for name in ("verdict", "fibre", "specks", "mass")] == ["pass", 4.5, 3, 3]
+    assert [desk.results["images"][0][name] for name in ("verdict", "fibre", "specks", "mass")] == ["pass", 4.5, 3, 3]
     assert "2026-03-02" in (tmp_path / "out" / "readers.csv").read_text()

@@ -16,6 +16,8 @@ AGAINST = "The truth of a density: dense voxels in the scored slab, or dense tis
 class ExternalModel(Model):
     """Somebody's own model, whose output is read as what it looks like unless ``output`` says."""
 
+    IS_EXTERNAL = True
+
     output: Literal["auto", "mask", "probability", "log-odds", "score"] = setting(
         "auto", "What it gives. auto takes 0 and one other value as a mask, 0 to 1 as a probability, and else a score"
     )
@@ -105,6 +107,7 @@ class Submission(Model):
     """Answers that were made elsewhere for a run's exported cases. They are looked up, so it has no predictor."""
 
     READS_IMAGES = False
+    IS_EXTERNAL = True
 
     def open(self, name: str, cohort: ExportedCohort) -> OpenSubmission:
         """Check its files as far as is possible without the samples."""

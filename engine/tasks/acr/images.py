@@ -20,15 +20,15 @@ _PICTURE_MM, _BOX_MM = 0.24, 8.8
 
 def as_sample(
     image: np.ndarray,
-    found: Found,
+    located: Found,
     pixel_mm: float | None,
     stored: np.ndarray | None = None,
     picture_mm: float = _PICTURE_MM,
 ) -> Layers:
     """Its layer ``image`` is the insert: upright, flattened, bright where it attenuates, and its first row last."""
-    cut, (snr, cnr) = cut_objects(image, found), signal_to_noise(image if stored is None else stored, found.pose)
+    cut, (snr, cnr) = cut_objects(image, located), signal_to_noise(image if stored is None else stored, located.pose)
     count, split = round((layout().wax_mm + 4) / picture_mm), max(1, round(picture_mm / CROP_MM))
-    fine = sample_at(image, found.pose, square_mm(count * split, picture_mm / split))
+    fine = sample_at(image, located.pose, square_mm(count * split, picture_mm / split))
     picture = fine.reshape(count, split, count, split).mean(axis=(1, 3))[::-1]
     y, x = np.moveaxis(square_mm(count, picture_mm)[::-1], -1, 0)
     terms, picture = (
@@ -36,11 +36,11 @@ def as_sample(
         np.nan_to_num(picture, posinf=0, neginf=0),
     )
     bare = np.maximum(np.abs(y), np.abs(x)) < layout().wax_mm / 2 - 1.5
-    bare &= np.abs(picture - np.median(picture[bare])) < 0.5 * abs(found.step)
+    bare &= np.abs(picture - np.median(picture[bare])) < 0.5 * abs(located.step)
     for target in layout().targets:
         bare &= np.hypot(y - target.centre_mm[0], x - target.centre_mm[1]) > target.reach_mm
     picture = (
-        ((picture - terms @ np.linalg.lstsq(terms[bare], picture[bare])[0]) / found.step)
+        ((picture - terms @ np.linalg.lstsq(terms[bare], picture[bare])[0]) / located.step)
         .clip(-100, 100)
         .astype(np.float16)
     )
@@ -50,7 +50,7 @@ def as_sample(
         "crops": Volume(cut.crops, Grid(cut.crops.shape, (1, CROP_MM, CROP_MM), (0, 0, 0))),
     }
     measures = {name: None if np.isnan(value) else float(value) for name, value in (("snr", snr), ("cnr", cnr))}
-    return Layers(layers, {"measures": measures, "traits": cut.traits, "is_sure": found.is_sure})
+    return Layers(layers, {"measures": measures, "traits": cut.traits, "is_sure": located.is_sure})
 
 
 def boxes_view(sample: Layers, scores: Sequence[float], title: str, marked: int | None = None) -> View:
