@@ -81,4 +81,4 @@ def make_phantom(spec: PhantomGenerator, rng: np.random.Generator, device: Devic
     from deepvct.engine.phantoms.lesions import with_lesions
 
     phantom = spec.generate(rng, device)
-    return with_lesions(phantom, spec, rng.spawn(1)[0], device)
+    return phantom if spec.PLACES_LESIONS else with_lesions(phantom, spec, rng.spawn(1)[0], device)

@@ -20,14 +20,14 @@ LEFT_OUT = ("air", "paddle")
 
 # VICTRE's fat is ICRP adipose tissue, and its gland is the third mammary gland of Woodard and White (1986),
 # whose attenuation matches VICTRE's tables only without its trace elements. Its ducts and lobules attenuate as muscle.
-_VICTRE_MATERIALS = {
+VICTRE_MATERIALS = {
     "victre-fat": Material.by_mass(
         0.92, H=11.95, C=63.72, N=0.8, O=23.23, Na=0.05, P=0.016, S=0.073, Cl=0.119, K=0.032
     ),
     "victre-gland": replace(Material.by_mass(1.035, H=10.2, C=15.8, N=3.7, O=69.8), gland=1.0),
     "victre-duct": replace(MATERIALS["muscle"], gland=1.0),
 }
-_MATERIALS = {**MATERIALS, **_VICTRE_MATERIALS}
+_MATERIALS = {**MATERIALS, **VICTRE_MATERIALS}
 MATERIAL_NAMES = tuple(dict.fromkeys((*LEFT_OUT, MIXTURE, *_MATERIALS)))
 _OTHER_NAMES = {"fat": "adipose", "glandular": "gland", "ligament": "connective", "aluminum": "aluminium"}
 

@@ -1,70 +1,106 @@
-"""Placing lesions in a breast, and inserting them with their partial volumes.
-
-A voxel that is partly lesion takes its label from a graded series of mixtures, called a ladder. It gets the one whose
-attenuation at 20 keV is nearest to its own.
-"""
+"""Drawing a phantom's lesions, and finding places for them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 from scipy import ndimage
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.kernels.device import CPU, Device
-from deepvct.engine.materials import MATERIALS, Material, mix
-from deepvct.engine.phantoms.masses import Drawn, Mass, Specks, draw_mass, draw_specks, read_lesion
-from deepvct.engine.phantoms.phantom import PARENCHYMA, Lesion, Phantom, Tissue
+from deepvct.engine.phantoms import lifelike
+from deepvct.engine.phantoms.insertion import Shape, insert, with_ladder
+from deepvct.engine.phantoms.masses import Mass, draw_mass, draw_specks, read_lesion
+from deepvct.engine.phantoms.phantom import PARENCHYMA, Phantom
 from deepvct.engine.phantoms.spec import Calcifications, Lesions, Masses, PhantomGenerator
-from deepvct.engine.phantoms.texture import mixtures
-from deepvct.engine.volume import Grid, Volume, triple
 
-_KEV = np.array([20.0])
-_RUNGS = 40
 _ROOM_MM, _TRIES = 1.0, 4000
-# The lobes, the roughness and the groups of spicules of each shape.
+# The lobes, the roughness and the groups of spicules of each shape that the studies use.
 _SHAPES = {"ellipsoidal": (0.0, 0.0, 0), "lobulated": (0.16, 0.0, 0), "spiculated": (0.16, 1.0, 14)}
-_Shape = Mass | Specks | Drawn
 
 
-def with_lesions(phantom: Phantom, spec: PhantomGenerator, rng: np.random.Generator, device: Device = CPU) -> Phantom:
+class Room(Protocol):
+    """Where a breast's lesions can go."""
+
+    largest_radius_mm: float
+    """A radius that is drawn from a range is not drawn above this."""
+
+    def place(
+        self, shape: Shape, radius_mm: float, group: Lesions, index: int, rng: np.random.Generator
+    ) -> tuple[Shape, np.ndarray]:
+        """Reserve a place, and return the shape as it lies there and its (z, y, x) centre, or raise `InputError`."""
+
+
+def with_lesions(
+    phantom: Phantom, spec: PhantomGenerator, rng: np.random.Generator, device: Device = CPU, room: Room | None = None
+) -> Phantom:
     """Return the phantom with the spec's lesions, if any, inserted into its labels in place, in main memory."""
     if not (groups := spec.lesion_groups):
         return phantom
-    tissues = (*phantom.tissues, *(mixture for mixture in mixtures() if mixture not in phantom.tissues))
-    phantom, room = replace(phantom, labels=device.get(phantom.labels), tissues=tissues), _Room(phantom, device)
+    phantom, room = replace(phantom, labels=device.get(phantom.labels)), room or _RoomInLabels(phantom, device)
     for group, stream in zip(groups, rng.spawn(len(groups)), strict=True):
-        material, ladder = _ladder(group)
-        if len(phantom.tissues) + len(ladder) > 250:
-            raise InputError("This phantom has too many labels to hold lesions as well. Merge some in its label table.")
-        phantom = replace(phantom, tissues=(*phantom.tissues, *ladder))
-        for index, (shape, metadata) in enumerate(_shapes(group, stream)):
-            centre = room.place(shape.reach_mm, metadata["radius_mm"], group, index, stream.spawn(1)[0])
-            lesion = _insert(phantom, shape, centre, material, len(ladder), group.weight, metadata)
+        phantom, ladder = with_ladder(phantom, group)
+        for index, (shape, metadata) in enumerate(_shapes(group, spec.PLACES_LESIONS, room, stream)):
+            shape, centre = room.place(shape, metadata["radius_mm"], group, index, stream.spawn(1)[0])
+            lesion = insert(phantom, shape, centre, ladder, group.weight, metadata)
             phantom = replace(phantom, lesions=(*phantom.lesions, lesion))
     return phantom
 
 
 def check_room(phantom: Phantom, spec: PhantomGenerator, rng: np.random.Generator) -> None:
     """Raise `InputError` if the lesions cannot be placed in a phantom. Nothing is inserted."""
-    room = _Room(phantom, CPU)
+    room = _RoomInLabels(phantom, CPU)
     for group in spec.lesion_groups:
-        for index, (shape, metadata) in enumerate(_shapes(group, rng)):
-            room.place(shape.reach_mm, metadata["radius_mm"], group, index, rng)
+        for index, (shape, metadata) in enumerate(_shapes(group, spec.PLACES_LESIONS, room, rng)):
+            room.place(shape, metadata["radius_mm"], group, index, rng)
 
 
-def _shapes(group: Lesions, rng: np.random.Generator) -> Iterator[tuple[_Shape, dict]]:
+def room_needed_mm(shape: Shape) -> float:
+    """Return the radius about a lesion's centre that must lie under the skin, and clear of other lesions."""
+    return shape.room_mm if isinstance(shape, lifelike.LifelikeMass | lifelike.VariedSpecks) else shape.reach_mm
+
+
+def no_room(group: Lesions, index: int, extent_mm: float) -> InputError:
+    name = (
+        f"{'Cluster' if isinstance(group, Calcifications) else 'Mass'} {index + 1}, which reaches {extent_mm:.1f} mm,"
+    )
+    if group.at_mm:
+        return InputError(
+            f"{name} would lie outside the breast, or touch its skin or another lesion. Move it in at_mm."
+        )
+    return InputError(f"{name} finds no room. Ask for fewer or smaller lesions, closer together, or a larger breast.")
+
+
+def _shapes(group: Lesions, is_lifelike: bool, room: Room, rng: np.random.Generator) -> Iterator[tuple[Shape, dict]]:
     from_file = read_lesion(group.path, group.voxel_mm) if group.path else None
     for index in range(group.number):
         rng = np.random.default_rng(0) if group.same_shape else rng
         if isinstance(group, Calcifications):
-            specks = from_file or draw_specks(group.specks, group.speck_mm, group.radius_mm, rng)
-            yield specks, {"kind": "calcifications", "shape": "cluster", "radius_mm": specks.reach_mm}
+            specks: Shape
+            if not from_file and (is_lifelike or group.variety):
+                specks = lifelike.draw_varied_specks(group.specks, group.speck_mm, group.radius_mm, group.variety, rng)
+            else:
+                specks = from_file or draw_specks(group.specks, group.speck_mm, group.radius_mm, rng)
+            yield specks, {"kind": "calcifications", "shape": "cluster", "radius_mm": room_needed_mm(specks)}
         elif from_file:
             yield from_file, {"kind": "mass", "shape": "file", "radius_mm": from_file.radius_mm}
         else:
             assert isinstance(group, Masses)
-            yield _mass(group, index, rng)
+            if is_lifelike or group.shape not in (*_SHAPES, "each", "clinical"):
+                yield _lifelike_mass(group, index, np.inf if group.same_shape else room.largest_radius_mm, rng)
+            else:
+                yield _mass(group, index, rng)
+
+
+def _lifelike_mass(group: Masses, index: int, largest_mm: float, rng: np.random.Generator) -> tuple[Shape, dict]:
+    every = (*lifelike.BENIGN_SHAPES, *lifelike.MALIGNANT_SHAPES)
+    name = {"ellipsoidal": "circumscribed", "each": every[index % len(every)]}.get(group.shape, group.shape)
+    if name == "clinical":
+        is_malignant = rng.random() < group.malignant_share
+        name = (lifelike.MALIGNANT_SHAPES if is_malignant else lifelike.BENIGN_SHAPES)[rng.integers(2)]
+    radius_mm = float(rng.uniform(group.radius_mm, max(group.radius_mm, min(group.largest_radius_mm or 0, largest_mm))))
+    return lifelike.draw_lifelike_mass(name, radius_mm, rng), {"kind": "mass", "shape": name, "radius_mm": radius_mm}
 
 
 def _mass(group: Masses, index: int, rng: np.random.Generator) -> tuple[Mass, dict]:
@@ -85,53 +121,10 @@ def _mass(group: Masses, index: int, rng: np.random.Generator) -> tuple[Mass, di
     return draw_mass(radius, *form, rng), {"kind": "mass", "shape": name, "radius_mm": float(radius)}
 
 
-def _ladder(group: Lesions) -> tuple[Material, tuple[Tissue, ...]]:
-    """Return a lesion's material and its mixtures with gland. Calcium's are spaced more finely at low fractions.
-
-    A lesion's edge in fat attenuates like dense tissue without being dense tissue, so those mixtures get lesion labels
-    too.
-    """
-    gland, fractions = MATERIALS["gland"], np.arange(1, _RUNGS + 1) / _RUNGS
-    if isinstance(group, Calcifications):
-        name, material, fractions = "calcification", MATERIALS[group.material], fractions**2
-    elif isinstance(group, Masses) and group.density_ratio is not None:
-        name, material = "mass", gland.at_density(group.density_ratio * gland.density_g_cm3)
-    else:
-        return gland, ()
-    blends = [mixture.material for mixture in mixtures() if mixture.role == "dense"]
-    blends += [mix([(material, fraction), (gland, 1 - fraction)]) for fraction in fractions.tolist()]
-    return material, tuple(Tissue(name, blend, "lesion") for blend in blends)
-
-
-def _insert(
-    phantom: Phantom, shape: _Shape, centre: np.ndarray, material: Material, rungs: int, weight: float, metadata: dict
-) -> Lesion:
-    grid = phantom.grid
-    first = np.maximum((centre - shape.reach_mm - grid.low_mm) // grid.spacing_mm, 0).astype(int)
-    last = np.minimum((centre + shape.reach_mm - grid.low_mm) // grid.spacing_mm + 1, grid.shape).astype(int)
-    box = tuple(slice(low, high) for low, high in zip(first, last, strict=True))
-    box_grid = Grid.from_corner(last - first, grid.spacing_mm, grid.low_mm + first * grid.spacing_mm)
-    fractions, before = shape.shares(box_grid.moved(-centre)), phantom.labels[box].copy()
-    per_mm = np.array([tissue.material.attenuation(_KEV)[0] for tissue in phantom.tissues])
-    blended = [phantom.tissues.index(mixture) for mixture in mixtures() if not rungs or mixture.role != "dense"]
-    ladder = np.array([*blended, *range(len(per_mm) - rungs, len(per_mm))])
-    old_labels = before[touched := fractions * weight > 0]
-    full, fat = (substance.attenuation(_KEV)[0] for substance in (material, MATERIALS["adipose"]))
-    # A lesion without a ladder is additive: its weight is added to the gland fraction, up to pure gland.
-    gain = (
-        weight * (full - per_mm[old_labels]) if rungs else np.minimum(weight * (full - fat), full - per_mm[old_labels])
-    )
-    target_per_mm = per_mm[old_labels] + fractions[touched] * gain
-    ladder = ladder[np.argsort(per_mm[ladder])]
-    nearest = ladder[np.searchsorted((per_mm[ladder[1:]] + per_mm[ladder[:-1]]) / 2, target_per_mm)]
-    phantom.labels[box][touched] = np.where(
-        np.abs(per_mm[nearest] - target_per_mm) < np.abs(per_mm[old_labels] - target_per_mm), nearest, old_labels
-    )
-    return Lesion(centre_mm=triple(centre), shares=Volume(fractions, box_grid), before=before, **metadata)
-
-
-class _Room:
+class _RoomInLabels:
     """Finds positions for lesions, from the distance to the skin, the chest wall and the lesions already placed."""
+
+    largest_radius_mm = np.inf
 
     def __init__(self, phantom: Phantom, device: Device) -> None:
         self._grid = grid = phantom.grid.divided(np.ceil(phantom.grid.size_mm / _ROOM_MM).astype(int))
@@ -144,9 +137,10 @@ class _Room:
         self._is_dense, self._is_soft = (roles == "dense")[labels], np.isin(roles, PARENCHYMA)[labels]
         self._taken: list[tuple[np.ndarray, float]] = []
 
-    def place(self, extent: float, radius: float, group: Lesions, index: int, rng: np.random.Generator) -> np.ndarray:
-        """Reserve and return a (z, y, x) centre for a lesion that extends ``extent`` mm, or raise `InputError`."""
-        grid = self._grid
+    def place(
+        self, shape: Shape, radius_mm: float, group: Lesions, index: int, rng: np.random.Generator
+    ) -> tuple[Shape, np.ndarray]:
+        grid, extent = self._grid, room_needed_mm(shape)
         candidates = grid.low_mm + rng.random((_TRIES, 3)) * grid.size_mm
         if group.at_mm:
             candidates = np.array([group.at_mm[index][::-1]])
@@ -158,19 +152,10 @@ class _Room:
             fits &= np.linalg.norm(candidates - centre, axis=1) >= extent + other_extent
             fits &= np.linalg.norm((candidates - centre)[:, 1:], axis=1) >= (0 if group.at_mm else group.apart_mm)
         for centre, cell in zip(candidates[fits], cells[fits], strict=True):
-            if group.at_mm or (self._is_soft[tuple(cell)] and self._dense_around(cell, radius) <= group.most_dense):
+            if group.at_mm or (self._is_soft[tuple(cell)] and self._dense_around(cell, radius_mm) <= group.most_dense):
                 self._taken.append((centre, extent))
-                return centre
-        name = (
-            f"{'Cluster' if isinstance(group, Calcifications) else 'Mass'} {index + 1}, which reaches {extent:.1f} mm,"
-        )
-        if group.at_mm:
-            raise InputError(
-                f"{name} would lie outside the breast, or touch its skin or another lesion. Move it in at_mm."
-            )
-        raise InputError(
-            f"{name} finds no room. Ask for fewer or smaller lesions, closer together, or a larger breast."
-        )
+                return shape, centre
+        raise no_room(group, index, extent)
 
     def _dense_around(self, cell: np.ndarray, radius: float) -> float:
         half_width = int(np.ceil((radius + 1) / _ROOM_MM))

@@ -46,7 +46,7 @@ class Mass:
         rim = (distance > self.radii_mm.min() - step) & (distance < self.radii_mm.max() + step)
         core[rim] = np.clip((self.radius_toward(z[rim], y[rim], x[rim]) - distance[rim]) / step + 0.5, 0, 1)
         core = resampled(Volume(core, fine), grid)
-        return core + (1 - core) * np.minimum(_tube_shares(self.tubes, grid), 1)
+        return core + (1 - core) * np.minimum(tube_shares(self.tubes, grid), 1)
 
     def radius_toward(self, z: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Return the core's radius in mm in the directions (z, y, x), which need not be unit vectors."""
@@ -103,12 +103,12 @@ def draw_mass(radius_mm: float, lobes: float, roughness: float, spicule_groups: 
 
     ``lobes`` is the standard deviation of the log of its radius, and ``roughness`` scales its bumps and spikes.
     """
-    directions, harmonics = _sphere()
+    directions, harmonics = sphere()
     semi_axes = np.exp(rng.uniform(-0.25, 0.25, 3))
     radii = 1 / np.linalg.norm(directions @ Rotation.random(rng=rng).as_matrix() / semi_axes, axis=-1)
     radii = radii * np.exp(lobes * harmonics @ rng.normal(size=harmonics.shape[-1]))
     if roughness:
-        apart = np.sqrt(np.maximum(2 - 2 * directions @ _directions(_PATCHES, rng).T.astype(np.float32), 0))
+        apart = np.sqrt(np.maximum(2 - 2 * directions @ directions_at_random(_PATCHES, rng).T.astype(np.float32), 0))
         within = np.maximum(1 - apart / _PATCH_RADIUS, 0)
         patches = np.where(np.arange(_PATCHES) % 3 == 0, np.sqrt(within * (2 - within)), within**2)
         radii = radii + roughness * _PATCH_HEIGHT * (patches * rng.uniform(0.5, 1.5, _PATCHES)).max(axis=-1)
@@ -119,7 +119,7 @@ def draw_mass(radius_mm: float, lobes: float, roughness: float, spicule_groups: 
 
 def draw_specks(count: int, diameter_mm: float, radius_mm: float, rng: np.random.Generator) -> Specks:
     """Return ``count`` specks, distributed uniformly through a ball of ``radius_mm``."""
-    return Specks(_directions(count, rng) * radius_mm * np.cbrt(rng.random((count, 1))), diameter_mm)
+    return Specks(directions_at_random(count, rng) * radius_mm * np.cbrt(rng.random((count, 1))), diameter_mm)
 
 
 def read_lesion(path: str, voxel_mm: float | None) -> Drawn:
@@ -136,7 +136,7 @@ def read_lesion(path: str, voxel_mm: float | None) -> Drawn:
 
 
 @functools.cache
-def _sphere() -> tuple[np.ndarray, np.ndarray]:
+def sphere() -> tuple[np.ndarray, np.ndarray]:
     """Return the radius table's unit vectors, and the harmonics of degree 2 to 4 on them, of total variance 1."""
     polar, azimuth = np.meshgrid(_POLAR, _AZIMUTH, indexing="ij")
     terms = []
@@ -149,22 +149,25 @@ def _sphere() -> tuple[np.ndarray, np.ndarray]:
     return directions.astype(np.float32), harmonics / np.linalg.norm(harmonics[0, 0])
 
 
-def _directions(count: int, rng: np.random.Generator) -> np.ndarray:
-    return _unit(rng.normal(size=(count, 3)))
+def directions_at_random(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return (count, 3) unit vectors."""
+    return unit(rng.normal(size=(count, 3)))
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Return (n, 3) vectors at length 1."""
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def _turned(directions: np.ndarray, degrees: float, rng: np.random.Generator) -> np.ndarray:
-    sideways = _unit(np.cross(directions, rng.normal(size=directions.shape)))
-    return _unit(directions + np.tan(np.radians(degrees)) * sideways)
+def turned(directions: np.ndarray, degrees: float, rng: np.random.Generator) -> np.ndarray:
+    """Return (n, 3) unit vectors, each turned by an angle toward a random side."""
+    sideways = unit(np.cross(directions, rng.normal(size=directions.shape)))
+    return unit(directions + np.tan(np.radians(degrees)) * sideways)
 
 
 def _spicules(core: Mass, radius_mm: float, groups: int, rng: np.random.Generator) -> np.ndarray:
-    roots = _turned(np.repeat(_directions(groups, rng), _IN_A_GROUP, axis=0), _SPREAD_DEG / 2, rng)
-    starts, heading = roots * core.radius_toward(*roots.T)[:, None], _turned(roots, _SPREAD_DEG / 2, rng)
+    roots = turned(np.repeat(directions_at_random(groups, rng), _IN_A_GROUP, axis=0), _SPREAD_DEG / 2, rng)
+    starts, heading = roots * core.radius_toward(*roots.T)[:, None], turned(roots, _SPREAD_DEG / 2, rng)
     tubes = []
     for step in range(_TUBE_STEPS):
         size = radius_mm * _TAPER**step
@@ -173,12 +176,12 @@ def _spicules(core: Mass, radius_mm: float, groups: int, rng: np.random.Generato
         children = 1 + (rng.random(len(ends)) < _FORKS)
         starts, heading = (
             np.repeat(ends, children, axis=0),
-            _turned(np.repeat(heading, children, axis=0), _BEND_DEG, rng),
+            turned(np.repeat(heading, children, axis=0), _BEND_DEG, rng),
         )
     return np.concatenate(tubes)
 
 
-def _tube_shares(tubes: np.ndarray, grid: Grid) -> np.ndarray:
+def tube_shares(tubes: np.ndarray, grid: Grid) -> np.ndarray:
     """Return the fraction of each voxel that the tubes fill.
 
     Each tube's volume is divided between points on a spiral through it, so that a thin tube loses none.
@@ -187,8 +190,8 @@ def _tube_shares(tubes: np.ndarray, grid: Grid) -> np.ndarray:
     volumes = np.pi * radii**2 * np.linalg.norm(spans[:, 0], axis=1)
     count = 8 + math.ceil(16 * volumes.max(initial=0) / (1000 * grid.voxel_ml))
     order = np.arange(count)[:, None] + 0.5
-    first = _unit(np.cross(spans[:, 0], (0.48, 0.6, 0.64)))[:, None]
-    second = _unit(np.cross(spans[:, 0], first[:, 0]))[:, None]
+    first = unit(np.cross(spans[:, 0], (0.48, 0.6, 0.64)))[:, None]
+    second = unit(np.cross(spans[:, 0], first[:, 0]))[:, None]
     turn, out = 2 * np.pi * 0.618034 * order, np.sqrt(0.754878 * order % 1) * radii[:, None, None]
     points = starts + spans * order / count + out * (first * np.cos(turn) + second * np.sin(turn))
     return _gathered(points.reshape(-1, 3), np.repeat(volumes / count, count), grid)

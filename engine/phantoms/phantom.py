@@ -23,6 +23,13 @@ class Tissue:
     name: str
     material: Material
     role: Role
+    fraction: float = 1.0
+    """How much of a voxel the named structure fills. The material is that of the whole voxel."""
+
+    @property
+    def structure(self) -> str | None:
+        """The name of a structure that has no role of its own, if that fills most of the voxel."""
+        return self.name if self.name in ("duct", "vessel", "nipple") and self.fraction > 0.5 else None
 
     @property
     def is_under_skin(self) -> bool:
@@ -42,6 +49,13 @@ class Lesion:
     """The fraction that the lesion fills of each of the phantom's voxels in a box around it."""
     before: np.ndarray
     """The labels that those voxels had before the lesion was inserted."""
+    region: Volume | None = None
+    """The outline that a reader would draw, where that is not ``shares``: a mass's core, or a cluster's hull."""
+
+    @property
+    def is_malignant(self) -> bool:
+        """Whether a mass's shape is one that is taken for malignant."""
+        return self.shape in ("malignant", "spiculated", "ill-defined", "distortion")
 
     def metadata(self) -> dict[str, Any]:
         """Return the lesion's kind, shape, radius and (z, y, x) centre as plain data."""
@@ -79,6 +93,12 @@ class Phantom:
     tissues: tuple[Tissue, ...]
     lesions: tuple[Lesion, ...] = ()
     sheets: tuple[Sheet, ...] = ()
+    gland_labels: tuple[int, ...] = ()
+    """The labels that run from fat to gland, if it has such. Lesions' edges are then made of these."""
+    lookalikes: tuple[Lesion, ...] = ()
+    """Benign findings, which are part of the anatomy."""
+    is_cut: bool = False
+    """Whether the body goes on beyond both ends of y, so that an image of it should end where the grid does."""
 
     @property
     def thickness_mm(self) -> float:

@@ -25,6 +25,11 @@ DENSITY_CLASSES = {
 """The least and the greatest share of gland in Volpara's grades. The two outer limits are our own."""
 
 
+def density_class(density: float) -> str:
+    """Return Volpara's grade for a fraction of gland."""
+    return next((name for name, (_, high) in DENSITY_CLASSES.items() if density < high), "dense")
+
+
 class Shape(Spec):
     """A compartment's semi-axes are s, s × r1 and s × r2, with s and both ratios drawn evenly between these limits."""
 
@@ -150,9 +155,9 @@ class Lesions(Spec):
 class Masses(Lesions):
     """They add gland, or with density_ratio are made of a denser gland."""
 
-    shape: Literal["spiculated", "lobulated", "ellipsoidal", "each", "clinical"] = setting(
-        "spiculated", "each takes the three in turn; clinical draws benign and malignant shapes, which overlap"
-    )
+    shape: Literal[
+        "spiculated", "lobulated", "ellipsoidal", "circumscribed", "ill-defined", "distortion", "each", "clinical"
+    ] = setting("spiculated", "each takes several in turn; clinical draws benign and malignant shapes")
     radius_mm: float = setting(3.5, "Of a sphere of the core's volume", "mm", ge=0.5, le=20)
     largest_radius_mm: float | None = setting(None, "Draw each radius between that and this", "mm", ge=0.5, le=20)
     density_ratio: float | None = setting(None, "Mass density over that of gland", ge=1, le=2)
@@ -175,17 +180,20 @@ class Masses(Lesions):
 
 
 class Calcifications(Lesions):
-    """Clusters of round specks."""
+    """Clusters of specks."""
 
     specks: int = setting(5, "In a cluster", ge=1, le=100)
     speck_mm: float = setting(0.2, "Diameter of a speck", "mm", ge=0.05, le=2)
     radius_mm: float = setting(2.5, "Of the ball that holds their centres", "mm", ge=0, le=15)
     material: Literal["calcium-oxalate", "hydroxyapatite"] = setting("calcium-oxalate", "Of the specks")
+    variety: float = setting(
+        0.0, "From 0, for equal round specks, to 1, for unequal grains and rods along a line", neutral=0, ge=0, le=1
+    )
 
     def unused(self) -> Iterator[Unused]:
         yield from super().unused()
         if self.path:
-            yield Unused("specks speck_mm", "path gives the lesion's shape")
+            yield Unused("specks speck_mm variety", "path gives the lesion's shape")
 
 
 class PhantomGenerator(Plugin):
@@ -195,6 +203,8 @@ class PhantomGenerator(Plugin):
     """
 
     GROUP: ClassVar = "phantoms"
+    PLACES_LESIONS: ClassVar[bool] = False
+    """Whether `generate` inserts the lesions itself, to follow its anatomy. They then have lifelike shapes."""
 
     kind: str
     view: Literal["ML", "MLO", "CC"] = setting("ML", "Direction of compression: lateral, oblique or cranio-caudal")

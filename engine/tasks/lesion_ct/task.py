@@ -110,7 +110,7 @@ class LesionCt(LesionCtSettings):
         truth = np.concatenate([lesion_share([mass], grid) > 0.5 for mass, grid in zip(masses, grids, strict=True)])
         stack = Grid.from_corner(images.shape, spacing, (0, 0, 0))
         lesions = [
-            mass.metadata_on(grids[k], k * shape[0]) | {"is_malignant": mass.shape in ("malignant", "spiculated")}
+            mass.metadata_on(grids[k], k * shape[0]) | {"is_malignant": mass.is_malignant}
             for k, mass in enumerate(masses)
         ]
         layers = {"image": Volume(images.astype(np.int16), stack), "truth": Volume(truth.view(np.uint8), stack)}
