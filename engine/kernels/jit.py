@@ -20,7 +20,10 @@ Decorator = Callable[[Any], Any]
 # Fused multiply-adds and reciprocals are allowed. Infinities and NaNs keep their meaning.
 _ARITHMETIC = {"error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
 _INNER = {"no_cfunc_wrapper": True, **_ARITHMETIC}
-_SHARED = [Path(__file__).with_name(name) for name in ("across.py", "jit.py", "lanes.py", "photons.py", "random.py")]
+_SHARED = [
+    Path(__file__).with_name(f"{name}.py")
+    for name in ("across", "jit", "lanes", "lobules", "photons", "random", "tiles")
+]
 
 
 def cache_indexes(folder: Path) -> list[Path]:
@@ -51,3 +54,5 @@ helper: Decorator = register_jitable(**_INNER)
 inline: Decorator = register_jitable(forceinline=True, **_INNER)
 borrowing: Decorator = register_jitable(_nrt=False, **_INNER)
 """For a function that allocates no array. It skips the atomic reference counting of its array arguments."""
+weightless: Decorator = register_jitable(forceinline=True, _nrt=False, **_INNER)
+"""Both `inline` and `borrowing`."""

@@ -8,6 +8,7 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
 from deepvct.engine.kernels import (
+    anatomy,
     compartments,
     cone,
     flood,
@@ -18,6 +19,7 @@ from deepvct.engine.kernels import (
     siddon,
     splat,
     texture,
+    tiles,
     transport,
 )
 from deepvct.engine.kernels.jit import cache_indexes
@@ -46,9 +48,18 @@ def compile_kernels() -> None:
     fans, box = np.array([(9.0, 0, -9, -1, 0, 1)]), Grid(pair.shape, (1, 1, 1), (0, 0, 0))
     cone.back_project_cone(cone.project_cone(pair, box, fans, (2, 2)), box, fans, True)
     flood.join_levels(np.zeros((3, 3, 3), np.uint8), 13)
+    _compile_anatomy()
     _compile_images(pair)
     _compile_transport(volume)
     _receipt().write_text(_state(), encoding="utf-8")
+
+
+def _compile_anatomy() -> None:
+    tiles.smooth_noise(np.zeros((3, 1)))
+    floats = (np.zeros((2, 2, 2, anatomy.CHANNELS)), np.ones(7), np.ones((5, 6)), np.zeros((0, 8)))
+    lists = (np.zeros(2, np.int32), np.zeros(0, np.int32))
+    breast = anatomy.Anatomy._make([*(array.astype(np.float32) for array in floats), *lists])
+    anatomy.label_volume(breast, np.zeros((anatomy.LAW_ROWS, anatomy.LAW_COLUMNS)), (1, 1, 1))
 
 
 def _compile_images(pair: np.ndarray) -> None:

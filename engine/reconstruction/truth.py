@@ -10,14 +10,14 @@ from deepvct.engine.imaging.projection import project
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.labels import blend_planes, label_share
-from deepvct.engine.phantoms.phantom import Lesion, Phantom, Role
+from deepvct.engine.phantoms.phantom import Lesion, Phantom
 from deepvct.engine.reconstruction.operators import forward_project
 from deepvct.engine.stages import Stages
 from deepvct.engine.volume import Array, Grid, Volume, resampled
 
 
 def tissue_share(
-    phantom: Phantom, roles: Collection[Role], grid: Grid, device: Device = CPU, stages: Stages | None = None
+    phantom: Phantom, roles: Collection[str], grid: Grid, device: Device = CPU, stages: Stages | None = None
 ) -> Volume:
     """Return the fraction of each voxel of a grid that some kinds of tissue fill.
 
@@ -27,7 +27,8 @@ def tissue_share(
         The phantom whose labels are measured.
     roles : collection of str
         The tissues to count: any of ``"air"``, ``"skin"``, ``"adipose"``, ``"dense"``, ``"ligament"``, ``"lesion"``,
-        ``"muscle"`` and ``"other"``.
+        ``"muscle"`` and ``"other"``. An anatomical breast also has the structures ``"duct"``, ``"vessel"`` and
+        ``"nipple"``. A voxel of the phantom counts if the tissue fills over half of it.
     grid : Grid
         The voxels to measure, in mm in the phantom's frame. This is usually a reconstruction's ``grid``.
     device : Device, optional
@@ -81,16 +82,13 @@ def tissue_paths(phantom: Phantom, system: System, views: ProjectionGeometry, de
     )
 
 
-def _in_planes(phantom: Phantom, roles: Collection[Role], grid: Grid, device: Device) -> Array:
+def _in_planes(phantom: Phantom, roles: Collection[str], grid: Grid, device: Device) -> Array:
     """Return the fraction of these roles in each of the phantom's planes, resampled along y and x to the grid."""
     start = (grid.low_mm - phantom.grid.low_mm) / phantom.grid.spacing_mm
     step = np.divide(grid.spacing_mm, phantom.grid.spacing_mm)
     cells = (start[1], step[1], start[2], step[2])
-    runs = [
-        list(run)
-        for is_counted, run in groupby(range(len(phantom.tissues)), lambda i: phantom.tissues[i].role in roles)
-        if is_counted
-    ]
+    counted = [tissue.role in roles or tissue.structure in roles for tissue in phantom.tissues]
+    runs = [list(run) for is_counted, run in groupby(range(len(counted)), counted.__getitem__) if is_counted]
     fractions = (label_share(phantom.labels, range(run[0], run[-1] + 1), cells, grid.shape[1:], device) for run in runs)
     total = next(fractions) if runs else device.xp.zeros((len(phantom.labels), *grid.shape[1:]), np.float32)
     for fraction in fractions:
