@@ -2,7 +2,18 @@
 
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.progress import Listener, Progress, ignore
-from deepvct.engine.validation import anatomy, beam, ct, detector, geometry, observers, scatter, statistics, tg195
+from deepvct.engine.validation import (
+    anatomy,
+    beam,
+    ct,
+    detector,
+    geometry,
+    observers,
+    population,
+    scatter,
+    statistics,
+    tg195,
+)
 from deepvct.engine.validation.checks import Check
 
 STEPS = (
@@ -17,6 +28,8 @@ STEPS = (
     geometry.sphere_chords,
     geometry.depth_spread,
     anatomy.power_law,
+    population.distributions,
+    population.images,
     ct.water_cylinder,
     ct.texture_features,
     ct.shape_features,

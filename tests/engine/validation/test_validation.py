@@ -9,13 +9,13 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.spec import load_system
 from deepvct.engine.kernels.device import CPU
 from deepvct.engine.materials import Material
-from deepvct.engine.validation import beam, references, scatter, suite
+from deepvct.engine.validation import beam, population, references, scatter, suite
 from deepvct.engine.validation.checks import Curve, Group, Plot
 from deepvct.engine.validation.geometry import full_width
 from deepvct.engine.validation.page import write_page
 
 GROUP = Group("A group", "A source")
-SLOW = (scatter.scatter_noise,)
+SLOW = (scatter.scatter_noise, population.images)
 
 
 def rows(shared_data, name):
