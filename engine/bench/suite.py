@@ -15,6 +15,7 @@ from deepvct.engine.bench.case import Workload, measure_case, measure_texture
 from deepvct.engine.bench.cone import compare_cone
 from deepvct.engine.bench.measures import in_fresh_process, timed
 from deepvct.engine.bench.overhead import runner_overhead
+from deepvct.engine.bench.population import measure_population
 from deepvct.engine.bench.rtk import compare_with_rtk
 from deepvct.engine.bench.training import training_voxels_a_second
 from deepvct.engine.kernels.device import CPU, Device
@@ -48,6 +49,7 @@ def benchmark(listener: Listener = ignore, device: Device = CPU, work: Workload 
         "Timing RTK": lambda: _beside_rtk(work),
         "Timing CT": lambda: in_fresh_process(1, compare_cone, _has_rtk(), *work.cone),
         "Timing texture": lambda: {"texture": in_fresh_process(cores(), measure_texture, work, kind)},
+        "Timing the population": lambda: {"population": in_fresh_process(1, measure_population, work, kind)},
         "Timing other sizes": lambda: {"growth": in_fresh_process(cores(), growth.with_voxels_and_views, work, kind)},
         "Timing two workers": lambda: _workers(work, kind),
         "Measuring a run's memory": lambda: _run_memory(work, kind),
