@@ -8,6 +8,8 @@ from .bench.suite import benchmark as benchmark
 from .errors import DeepVctError as DeepVctError
 from .errors import InputError as InputError
 from .exchange.acr import acr as acr
+from .exchange.data_set import generate as generate
+from .exchange.data_set import image_breast as image_breast
 from .exchange.export import export as export
 from .exchange.lesions import features as features
 from .exchange.lesions import segment as segment
@@ -23,6 +25,7 @@ from .imaging.spec import Physics as Physics
 from .imaging.spec import System as System
 from .imaging.spec import load_system as load_system
 from .kernels.device import choose_device as choose_device
+from .phantoms.anatomical.generator import AnatomicalSpec as AnatomicalSpec
 from .phantoms.generation import PhantomSpec as PhantomSpec
 from .phantoms.generation import make_phantom as make_phantom
 from .reconstruction.built_in import Reconstruction as Reconstruction

@@ -97,6 +97,8 @@ def run(
     Run
         The results. If some cases failed, `FailedCases` is raised once the others' results are written.
     """
+    if not trial.task.HAS_MODELS:
+        raise InputError("This trial makes a data set, and puts no model on trial. Write it with deepvct generate.")
     check_settings(trial := with_models(trial, models or {}))
     objects = {name: model if callable(model) else model.get("function") for name, model in (models or {}).items()}
     objects = {name: model for name, model in objects.items() if callable(model)}

@@ -16,6 +16,7 @@ from deepvct.engine.options import (
     DeviceName,
     Json,
     Scale,
+    Scheduler,
     Source,
     SpacingText,
     Workers,
@@ -84,9 +85,7 @@ def run(
     workers: Workers = None,
     device: DeviceName = "auto",
     allow_code: AllowCode = False,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers all see the folder.")
-    ] = None,
+    scheduler: Scheduler = None,
     store: Annotated[
         Path | None, typer.Option(help="A folder of samples and models that several runs share. By default its own.")
     ] = None,
@@ -103,6 +102,31 @@ def run(
         console.show_run(api.open_run(out), as_json)
         raise
     console.show_run(api.open_run(out), as_json)
+
+
+@app.command()
+def generate(
+    source: Source,
+    out: Annotated[Path, typer.Option(help="A new or empty folder, or an earlier data set's to go on with.")],
+    count: Annotated[int | None, typer.Option(help="How many patients. By default, the trial's cohort.test.")] = None,
+    format: Annotated[str, typer.Option(help="png, dicom or nifti.")] = "png",
+    phantoms: Annotated[bool, typer.Option("--phantoms", help="Write the label volumes too.")] = False,
+    case: Annotated[list[str] | None, typer.Option(help="One patient, such as test-0007, in place of --count.")] = None,
+    scale: Scale = None,
+    changes: Changes = None,
+    workers: Workers = None,
+    device: DeviceName = "auto",
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Write patients' images as a clinic would show them, with their truth, or resume that."""
+    trial = _load(source, scale, changes)
+    from deepvct.engine.exchange import data_set
+
+    with console.progress_bars() as listener:
+        where = (workers, device, listener, scheduler)
+        written = data_set.generate(trial, out, count, format, phantoms, case or (), *where)
+    console.show(written, as_json)
 
 
 @app.command()

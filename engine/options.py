@@ -13,6 +13,9 @@ Changes = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as cohort.test=20.")
 ]
 Workers = Annotated[int | None, typer.Option(help="Processes that simulate. By default, what cores and memory allow.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers all see the folder.")
+]
 DeviceName = Annotated[str, typer.Option("--device", help="cpu, cuda, or auto for the GPU if it works.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 AllowCode = Annotated[bool, typer.Option("--allow-code", help="Consent to running the Python files that models name.")]

@@ -223,6 +223,7 @@ def _exported(run: Run, row: Any, sample: Sample, resolution: str) -> ExportedCa
         key=digest(row.sample, resolution),
         patient=(row.group, digest(trial.seed, trial.phantom, trial.cohort.files, row.group)),
         view=metadata["phantom"].get("view", "CC"),
+        side=metadata["phantom"].get("side", "left"),
         is_synthetic="hvl_mm_al" in metadata["measures"],
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,11 @@ from deepvct.engine.exchange.projections import Geometry
 from deepvct.engine.formats.volumes import OUR_WORLD, World, write_volume
 from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import ProjectionGeometry
+from deepvct.engine.imaging.spec import System
 from deepvct.engine.volume import Grid, Volume
+
+if TYPE_CHECKING:
+    from deepvct.engine.formats.dicom_out import Technique
 
 _ENDINGS = {"nifti": ".nii.gz", "nnunet": ".nii.gz", "tiff": ".tif", "dicom": ".dcm"}
 
@@ -36,6 +40,7 @@ class ExportedCase:
     """A name, and a key that no other cohort's patient has."""
     view: str = "CC"
     is_synthetic: bool = True
+    side: str = "left"
 
 
 def write_case(case: ExportedCase, format: str, folder: Path) -> None:
@@ -64,22 +69,13 @@ def on_detector(images: np.ndarray, projections: Projections) -> Volume:
 def _write_dicom(case: ExportedCase, paths: Mapping[str, Path], projections: Path) -> None:
     from deepvct.engine.formats import dicom_out
 
-    study = dicom_out.Study(case.key, *case.patient, case.view, case.is_synthetic)
+    study = dicom_out.Study(case.key, *case.patient, case.view, case.is_synthetic, case.side)
     if case.scan and case.scan[1].system.is_ct:
         raise InputError("Our DICOM files are of mammography and tomosynthesis. Export a CT scan as nifti or tiff.")
     if case.scan:
         projected, geometry, exposure = case.scan
-        system, (transmissions, views) = geometry.system, _centred(projected)
-        technique = dicom_out.Technique(
-            **{name: exposure[name] for name in ("kvp", "mas", "hvl_mm_al", "air_kerma_mgy", "mgd_mgy")},
-            **system.tube.model_dump(include={"anode", "filter", "filter_mm"}),
-            thickness_mm=geometry.box.size_mm[0],
-            support_height_mm=system.support_height_mm,
-            pivot_mm=getattr(system.path, "pivot_mm", 0.0),
-            pixel_mm=views.pixel_mm,
-            sources_mm=views.source,
-            tilts_deg=np.degrees(np.arctan2(-views.row_step[:, 0], views.row_step[:, 1])),
-        )
+        transmissions, views = _centred(projected)
+        technique = technique_for(exposure, geometry.system, geometry.box.size_mm[0], views)
         private = replace(geometry, views=views).plain(rows_reversed=True)
         dicom_out.write_projections(projections, transmissions, study, technique, private)
     if "images" in case.volumes:
@@ -87,6 +83,24 @@ def _write_dicom(case: ExportedCase, paths: Mapping[str, Path], projections: Pat
         planes = dicom_out.write_planes(paths["images"], case.volumes["images"], study, case.world, case.note, count)
     for name in case.volumes.keys() & {"masks", "outlines"}:
         dicom_out.write_segmentation(paths[name], case.volumes[name].data, planes, study, name == "outlines")
+
+
+def technique_for(
+    exposure: Mapping[str, Any], system: System, thickness_mm: float, views: ProjectionGeometry
+) -> "Technique":
+    """Return what DICOM states of a scan, from its `Record` as plain data."""
+    from deepvct.engine.formats.dicom_out import Technique
+
+    return Technique(
+        **{name: exposure[name] for name in ("kvp", "mas", "hvl_mm_al", "air_kerma_mgy", "mgd_mgy")},
+        **system.tube.model_dump(include={"anode", "filter", "filter_mm"}),
+        thickness_mm=thickness_mm,
+        support_height_mm=system.support_height_mm,
+        pivot_mm=getattr(system.path, "pivot_mm", 0.0),
+        pixel_mm=views.pixel_mm,
+        sources_mm=views.source,
+        tilts_deg=np.degrees(np.arctan2(-views.row_step[:, 0], views.row_step[:, 1])),
+    )
 
 
 def _centred(projected: Projections) -> tuple[list[np.ndarray], ProjectionGeometry]:

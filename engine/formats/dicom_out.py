@@ -46,6 +46,13 @@ class Study:
     patient_key: str
     view: str
     is_synthetic: bool = True
+    side: str = "left"
+    time: datetime | None = None
+    """When it began, if its files are written over a long time."""
+
+    @property
+    def laterality(self) -> str:
+        return self.side[0].upper()
 
     def uid(self, *parts: object) -> str:
         """Return a UID that depends only on the study's key and on ``parts``."""
@@ -85,39 +92,25 @@ def write_projections(
     a left breast is usually hung. ``private_metadata`` holds what no standard attribute does, such as the
     reconstruction settings.
     """
-    t, count, world = technique, len(transmissions), patient_world(study.view)
+    t, count, world = technique, len(transmissions), patient_world(study.view, study.side)
     for number, (image, source, tilt_deg) in enumerate(zip(transmissions, t.sources_mm, t.tilts_deg, strict=True), 1):
-        file = _image(study, uid.DigitalMammographyXRayImageStorageForProcessing, 1, number, "projections")
+        file = new_image(study, uid.DigitalMammographyXRayImageStorageForProcessing, 1, number, "projections")
         file.update(
-            _item(
+            item(
                 ImageType=["DERIVED", "PRIMARY", ""],
                 PresentationIntentType="FOR PROCESSING",
                 PatientOrientation=["A", toward(-world.axes[:, 1]).replace("I", "F")],
-                ImageLaterality="L",
+                ImageLaterality=study.laterality,
                 OrganExposed="BREAST",
-                AnatomicRegionSequence=[_code("76752008", "Breast")],
+                AnatomicRegionSequence=[code("76752008", "Breast")],
                 PositionerType="MAMMOGRAPHIC",
                 ViewPosition=study.view,
-                **_position(source, tilt_deg, technique, tube_angle_deg(study.view)),
-                BodyPartThickness=_decimal(t.thickness_mm),
-                KVP=_decimal(t.kvp),
-                Exposure=max(1, round(t.mas / count)),
-                ExposureInuAs=max(1, round(1000 * t.mas / count)),
-                AnodeTargetMaterial=_ELEMENTS[t.anode],
-                FilterMaterial=_ELEMENTS.get(t.filter, t.filter.upper()),
-                FilterThicknessMinimum=_decimal(t.filter_mm),
-                FilterThicknessMaximum=_decimal(t.filter_mm),
-                HalfValueLayer=_decimal(t.hvl_mm_al),
-                EntranceDoseInmGy=_decimal(t.air_kerma_mgy / count),
-                **({"OrganDose": _decimal(t.mgd_mgy / 100 / count)} if t.mgd_mgy else {}),  # In dGy.
-                DetectorType="",
-                ImagerPixelSpacing=[_decimal(t.pixel_mm)] * 2,
+                **_position(source, tilt_deg, technique, tube_angle_deg(study.view, study.side)),
+                **exposure_attributes(t, count),
+                ImagerPixelSpacing=[decimal(t.pixel_mm)] * 2,
                 PixelIntensityRelationship="LIN",
                 PixelIntensityRelationshipSign=1,
                 PresentationLUTShape="INVERSE",
-                RescaleIntercept=0,
-                RescaleSlope=1,
-                RescaleType="US",
             )
         )
         file.private_block(PRIVATE_GROUP, PRIVATE_CREATOR, create=True).add_new(
@@ -125,7 +118,29 @@ def write_projections(
         )
         pixels = np.rint(np.clip(AIR_VALUE * image[::-1], 1, 65535)).astype(np.uint16)
         file.set_pixel_data(pixels, "MONOCHROME1", 16, generate_instance_uid=False)
-        _save(file, folder / f"view-{number:03}.dcm")
+        save(file, folder / f"view-{number:03}.dcm")
+
+
+def exposure_attributes(technique: Technique, count: int) -> dict[str, Any]:
+    """Return what an image states of its exposure, where it is one of ``count`` that share the scan's."""
+    t = technique
+    return dict(
+        BodyPartThickness=decimal(t.thickness_mm),
+        KVP=decimal(t.kvp),
+        Exposure=max(1, round(t.mas / count)),
+        ExposureInuAs=max(1, round(1000 * t.mas / count)),
+        AnodeTargetMaterial=_ELEMENTS[t.anode],
+        FilterMaterial=_ELEMENTS.get(t.filter, t.filter.upper()),
+        FilterThicknessMinimum=decimal(t.filter_mm),
+        FilterThicknessMaximum=decimal(t.filter_mm),
+        HalfValueLayer=decimal(t.hvl_mm_al),
+        EntranceDoseInmGy=decimal(t.air_kerma_mgy / count),
+        **({"OrganDose": decimal(t.mgd_mgy / 100 / count)} if t.mgd_mgy else {}),  # In dGy.
+        DetectorType="",
+        RescaleIntercept=0,
+        RescaleSlope=1,
+        RescaleType="US",
+    )
 
 
 def _position(source: np.ndarray, tilt_deg: float, technique: Technique, tube_deg: float) -> dict[str, Any]:
@@ -133,75 +148,82 @@ def _position(source: np.ndarray, tilt_deg: float, technique: Technique, tube_de
     up, along, forward = source - (technique.pivot_mm, 0, 0)
     radius_mm, distance_mm = float(np.linalg.norm((up, along, forward))), float(np.linalg.norm(source))
     return {
-        "PositionerPrimaryAngle": _decimal(np.degrees(np.arctan2(along, up)) - tube_deg),
+        "PositionerPrimaryAngle": decimal(np.degrees(np.arctan2(along, up)) - tube_deg),
         "PositionerPrimaryAngleDirection": "CC",
-        "PositionerSecondaryAngle": _decimal(-np.degrees(np.arcsin(forward / radius_mm))),
-        "DetectorSecondaryAngle": _decimal(np.degrees(np.arctan2(along, source[0])) - tilt_deg),
-        "DistanceSourceToDetector": _decimal(distance_mm),
-        "DistanceSourceToPatient": _decimal(distance_mm * (1 - technique.support_height_mm / source[0])),
+        "PositionerSecondaryAngle": decimal(-np.degrees(np.arcsin(forward / radius_mm))),
+        "DetectorSecondaryAngle": decimal(np.degrees(np.arctan2(along, source[0])) - tilt_deg),
+        "DistanceSourceToDetector": decimal(distance_mm),
+        "DistanceSourceToPatient": decimal(distance_mm * (1 - technique.support_height_mm / source[0])),
         "DistanceSourceToIsocenter": radius_mm,
     }
 
 
-def write_planes(path: Path, volume: Volume, study: Study, world: World, note: str = "", views: int = 0) -> Dataset:
+def write_planes(
+    path: Path, volume: Volume, study: Study, world: World, note: str = "", views: int = 0, series: int | None = None
+) -> Dataset:
     """Write a volume as a Breast Tomosynthesis image, and return its dataset for `write_segmentation`.
 
     Pixels are stored in 16 bits, with a Real World Value Mapping back to the volume's values. ``views`` is the number
-    of the study's projections, which the file references as its source.
+    of the study's projections, which the file references as its source. With a ``series`` of its own, the volume holds
+    grey values of 12 bits for presentation, which are stored as they are.
     """
-    grid, low = volume.grid, float(volume.data.min())
-    slope = (float(volume.data.max()) - low) / 65535 or 1.0
+    grid, low = volume.grid, 0.0 if series else float(volume.data.min())
+    slope = 1.0 if series else (float(volume.data.max()) - low) / 65535 or 1.0
     image_type = ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "NONE"]
     presentation = {"PixelPresentation": "MONOCHROME", "VolumetricProperties": "VOLUME"}
     presentation["VolumeBasedCalculationTechnique"] = "TOMOSYNTHESIS"
-    mapping = _item(LUTExplanation="Reconstructed value", LUTLabel="VALUE", RealWorldValueSlope=slope)
+    mapping = item(LUTExplanation="Reconstructed value", LUTLabel="VALUE", RealWorldValueSlope=slope)
     mapping.RealWorldValueIntercept = low
     mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
     mapping.add_new("RealWorldValueLastValueMapped", "US", 65535)
     mapping.MeasurementUnitsCodeSequence = [
-        _code(*(("/mm", "/mm") if study.is_synthetic else ("1", "no units")), "UCUM")
+        code(*(("/mm", "/mm") if study.is_synthetic and not series else ("1", "no units")), "UCUM")
     ]
-    pixels = np.rint((volume.data - low) / slope).astype(np.uint16)
-    window = np.percentile(pixels[len(pixels) // 2], [30, 99.5])
+    pixels = np.ascontiguousarray(volume.data if series else np.rint((volume.data - low) / slope), np.uint16)
+    window = np.array([0, 4095]) if series else np.percentile(pixels[len(pixels) // 2], [30, 99.5])
     derivation = ("113072", "Multiplanar reformatting") if views else ("113085", "Spatial resampling")
-    purpose = _code("121322", "Source image for image processing operation", "DCM")
+    purpose = code("121322", "Source image for image processing operation", "DCM")
     shared = {
-        "PixelMeasuresSequence": _item(
-            PixelSpacing=[_decimal(step) for step in grid.spacing_mm[1:]],
-            SliceThickness=_decimal(grid.spacing_mm[0]),
-            SpacingBetweenSlices=_decimal(grid.spacing_mm[0]),
+        "PixelMeasuresSequence": item(
+            PixelSpacing=[decimal(step) for step in grid.spacing_mm[1:]],
+            SliceThickness=decimal(grid.spacing_mm[0]),
+            SpacingBetweenSlices=decimal(grid.spacing_mm[0]),
         ),
-        "PlaneOrientationSequence": _item(ImageOrientationPatient=[*map(_decimal, world.axes[:, [2, 1]].T.ravel())]),
-        "FrameAnatomySequence": _item(FrameLaterality="L", AnatomicRegionSequence=[_code("76752008", "Breast")]),
-        "PixelValueTransformationSequence": _item(RescaleIntercept=0, RescaleSlope=1, RescaleType="US"),
-        "FrameVOILUTSequence": _item(WindowCenter=round(window.mean()), WindowWidth=round(np.ptp(window)) + 1),
+        "PlaneOrientationSequence": item(ImageOrientationPatient=[*map(decimal, world.axes[:, [2, 1]].T.ravel())]),
+        "FrameAnatomySequence": item(
+            FrameLaterality=study.laterality, AnatomicRegionSequence=[code("76752008", "Breast")]
+        ),
+        "PixelValueTransformationSequence": item(RescaleIntercept=0, RescaleSlope=1, RescaleType="US"),
+        "FrameVOILUTSequence": item(WindowCenter=round(window.mean()), WindowWidth=round(np.ptp(window)) + 1),
         "RealWorldValueMappingSequence": mapping,
-        "DerivationImageSequence": _item(
-            DerivationCodeSequence=[_code(*derivation, "DCM")],
+        "DerivationImageSequence": item(
+            DerivationCodeSequence=[code(*derivation, "DCM")],
             SourceImageSequence=[_reference(study, k, PurposeOfReferenceCodeSequence=[purpose]) for k in range(views)],
         ),
     }
     positions = (world.from_point(np.array([z, *grid.origin_mm[1:]])).origin for z in grid.centres_mm(0))
-    file = _image(study, uid.BreastTomosynthesisImageStorage, 2, 1, "planes")
+    file = new_image(study, uid.BreastTomosynthesisImageStorage, series or 2, 1, "planes")
+    if series:
+        file.FrameOfReferenceUID = study.uid("frame", series)  # Each view is compressed anew.
     file.update(
-        _item(ImageType=image_type, ContentQualification="RESEARCH", PresentationLUTShape="IDENTITY", **presentation)
+        item(ImageType=image_type, ContentQualification="RESEARCH", PresentationLUTShape="IDENTITY", **presentation)
     )
     if views:
         sources = [_reference(study, k) for k in range(views)]
-        file.ReferencedSeriesSequence = [_item(SeriesInstanceUID=study.uid(1), ReferencedInstanceSequence=sources)]
-    file.SharedFunctionalGroupsSequence = [_item(**{name: [group] for name, group in shared.items()})]
+        file.ReferencedSeriesSequence = [item(SeriesInstanceUID=study.uid(1), ReferencedInstanceSequence=sources)]
+    file.SharedFunctionalGroupsSequence = [item(**{name: [group] for name, group in shared.items()})]
     file.PerFrameFunctionalGroupsSequence = [
-        _item(
-            FrameContentSequence=[_item(StackID="1", InStackPositionNumber=number)],
-            PlanePositionSequence=[_item(ImagePositionPatient=[*map(_decimal, position)])],
-            XRay3DFrameTypeSequence=[_item(FrameType=image_type, **presentation)],
+        item(
+            FrameContentSequence=[item(StackID="1", InStackPositionNumber=number)],
+            PlanePositionSequence=[item(ImagePositionPatient=[*map(decimal, position)])],
+            XRay3DFrameTypeSequence=[item(FrameType=image_type, **presentation)],
         )
         for number, position in enumerate(positions, 1)
     ]
     file.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
     file.NumberOfFrames = len(pixels)
     file.ImageComments = f"{file.ImageComments}. {note}".removesuffix(". ")
-    _save(file, path)
+    save(file, path)
     return file
 
 
@@ -240,13 +262,13 @@ def write_segmentation(path: Path, mask: np.ndarray, planes: Dataset, study: Stu
             omit_empty_frames=False,
             series_description=f"{_origin(study)} {segment.SegmentLabel.lower()}",
         )
-    _save(file, path)
+    save(file, path)
 
 
-def _image(study: Study, sop_class: uid.UID, series: int, number: int, description: str) -> Dataset:
-    now, view = datetime.now(), _code(*_VIEWS[study.view])
+def new_image(study: Study, sop_class: uid.UID, series: int, number: int, description: str) -> Dataset:
+    now, view = study.time or datetime.now(), code(*_VIEWS[study.view])
     view.ViewModifierCodeSequence = []
-    file = _item(
+    file = item(
         SOPClassUID=sop_class,
         SOPInstanceUID=study.uid(series, number),
         StudyInstanceUID=study.uid(),
@@ -281,28 +303,28 @@ def _image(study: Study, sop_class: uid.UID, series: int, number: int, descripti
 
 def _reference(study: Study, view: int, **attributes: Any) -> Dataset:
     sop_class = uid.DigitalMammographyXRayImageStorageForProcessing
-    return _item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=study.uid(1, view + 1), **attributes)
+    return item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=study.uid(1, view + 1), **attributes)
 
 
 def _origin(study: Study) -> str:
     return "SYNTHETIC" if study.is_synthetic else "RESAMPLED"
 
 
-def _item(**values: Any) -> Dataset:
-    item = Dataset()
+def item(**values: Any) -> Dataset:
+    dataset = Dataset()
     for keyword, value in values.items():
-        setattr(item, keyword, value)
-    return item
+        setattr(dataset, keyword, value)
+    return dataset
 
 
-def _code(value: str, meaning: str, scheme: str = "SCT") -> Dataset:
-    return _item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
+def code(value: str, meaning: str, scheme: str = "SCT") -> Dataset:
+    return item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
 
 
-def _decimal(value: float) -> str:
+def decimal(value: float) -> str:
     return format_number_as_ds(float(f"{value + 0.0:.10g}"))
 
 
-def _save(file: Dataset, path: Path) -> None:
+def save(file: Dataset, path: Path) -> None:
     with replacing(path) as partial:
         file.save_as(partial, enforce_file_format=True)

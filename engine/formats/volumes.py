@@ -58,14 +58,14 @@ def gantry_world(tube_deg: float) -> World:
     return World(np.zeros(3), np.column_stack([(-sine, 0, cosine), (cosine, 0, sine), (0, -1, 0)]) + 0.0)
 
 
-def tube_angle_deg(view: str) -> float:
-    """Return the tube's angle from the vertical. Our breasts are left ones, so it is cranial in CC and else medial."""
-    return 0.0 if view == "CC" else 90.0
+def tube_angle_deg(view: str, side: str = "left") -> float:
+    """Return the tube's angle from the vertical. It is cranial in CC, and is otherwise taken to be medial."""
+    return 0.0 if view in ("CC", "hanging") else 90.0 if side == "left" else -90.0
 
 
-def patient_world(view: str) -> World:
+def patient_world(view: str, side: str = "left") -> World:
     """Return our frame's world on a patient for a view such as "CC"."""
-    return gantry_world(tube_angle_deg(view))
+    return gantry_world(tube_angle_deg(view, side))
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,9 @@ from deepvct.engine.imaging.scatter import scatter_cells
 from deepvct.engine.imaging.spec import System
 from deepvct.engine.imaging.spectrum import tube_spectrum
 from deepvct.engine.kernels.device import CPU, Device
-from deepvct.engine.models.base import Learner, SampleSize
+from deepvct.engine.models.base import Cost, Learner, SampleSize
 from deepvct.engine.phantoms.phantom import Phantom
+from deepvct.engine.presentation.images import presented_grid
 from deepvct.engine.reconstruction.methods import check_path
 from deepvct.engine.reconstruction.spec import Reconstructor
 from deepvct.engine.runner.executors.local import cores, count_workers, free_memory_bytes
@@ -103,7 +104,7 @@ def plan_trial(trial: Trial, subjects: Subjects, workers: int | None = None, dev
     models = [
         (training.parent if training.spec.candidates and training.parent else training).spec.cost(setup)
         for training, setup in setups.items()
-    ]
+    ] or [Cost(0)]
     seconds = _START_SECONDS + cases * case_seconds / (_GPU_CORES["simulation"] if on_gpu else cores())
     training_cores = _GPU_CORES["training"] if on_gpu else 0.85 * min(cores(), 16)
     seconds += splits * sum(0.3 + cost.cpu_seconds / training_cores for cost in models)
@@ -215,6 +216,8 @@ def _simulation_cost(task: Task, name: str, arm: Arm, imported: Phantom | None) 
             # Most tasks reconstruct only small regions, unless the method iterates over the whole.
             is_whole = task.WHOLE_VOLUME or (method.solves_whole_breast and not system.is_ct)
             views, grid = views_of(box, system), method.grid(box) if is_whole else box.divided((9, 9, 9))
+            if task.PRESENTS:
+                grid = presented_grid(box, system, method, arm.presentation)
             if kind == "CT":
                 method.check(views)
             if kind == "tomosynthesis" and not task.ONE_VIEW:
@@ -244,6 +247,6 @@ def _simulation_cost(task: Task, name: str, arm: Arm, imported: Phantom | None) 
         + (5e-8 + 4e-9 * len(views) * passes) * reconstructed
         + size.seconds,
         peak_bytes=peak + (12 if system.is_ct else 4) * textured,
-        size=replace(size, shape=grid.shape) if task.WHOLE_VOLUME else size,
+        size=replace(size, shape=grid.shape) if task.WHOLE_VOLUME or task.PRESENTS else size,
         remarks=remarks[max(remarks)] if remarks else [],
     )

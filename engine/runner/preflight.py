@@ -50,11 +50,11 @@ def setups_of(trial: Trial, subjects: Subjects, sizes: Mapping[str, SampleSize])
 
 def preflight(trial: Trial, subjects: Subjects, setups: Mapping[Training, Setup], imported: Phantom | None) -> None:
     """Refuse what the task, its models or its lesions could not do. ``imported`` is one phantom of a cohort's files."""
-    if not trial.models:
+    if trial.task.HAS_MODELS and not trial.models:
         raise InputError(f"The trial names no model, and the {trial.task.kind} task has no default one. Add one.")
     learns = any(isinstance(spec, Learner) for spec in trial.models.values())
     count = Counter(case.split for case in subjects)
-    if empty := [split for split in (SPLITS if learns else ["test"]) if not count[split]]:
+    if empty := [split for split in (SPLITS if learns else ["test"]) if trial.models and not count[split]]:
         raise InputError(f"The cohort's table names no {empty[0]} case. Give some that split.")
     if trial.task.IS_CROSS_VALIDATED and (trial.cohort.train or trial.cohort.validation):
         problem = f"the {trial.task.kind} task cross-validates its test cases, and uses no others."
@@ -97,7 +97,7 @@ def _is_placed(spec: PhantomGenerator) -> bool:
 def inconclusive(trial: Trial, subjects: Subjects) -> Iterator[str]:
     """A sentence for each reason why the trial's comparisons could not conclude, with its remedy."""
     entries = trial.entries()
-    if len(entries) == 1 and len(trial.arm_levels()) == 1:
+    if not entries or (len(entries) == 1 and len(trial.arm_levels()) == 1):
         return
     few = [name for name, spec in trial.models.items() if getattr(spec, "seeds", FEWEST_SEEDS) < FEWEST_SEEDS]
     if few:

@@ -24,7 +24,7 @@ def store_case(
     seed: int, task: Task, case: Case, targets: Mapping[Path, Arm], device: str, subject: Subject | None = None
 ) -> None:
     """Write each arm's sample at its path. One is written while the next is simulated."""
-    paths = sorted(targets, key=lambda path: _sharing_order(targets[path]))
+    paths = sorted(targets, key=lambda path: sharing_order(targets[path]))
     arms = [targets[path] for path in paths]
     if subject and subject.files.of == "images":
         samples = imported_samples(task, subject, arms)
@@ -71,6 +71,6 @@ def _common_metadata(case: Case, subject: Subject | None, arm: Arm) -> dict[str,
     return {"case": case.name, **names, "source_mm": source_mm.tolist(), "phantom": {}, "measures": {}}
 
 
-def _sharing_order(arm: Arm) -> list[str]:
+def sharing_order(arm: Arm) -> list[str]:
     """Arms that share the costlier stages come together."""
     return [repr(part) for part in (arm.phantom, arm.system, arm.exposure.kvp, arm.physics, arm.exposure, arm)]

@@ -24,7 +24,7 @@ from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.files import trial_text
 from deepvct.engine.trial.spec import Arm
 
-_FAILURES_THAT_STOP = 8
+FAILURES_THAT_STOP = 8
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def _simulate(inputs: Inputs, store: Store, workers: Workers, device: str, liste
     for done, (case, error) in enumerate(run_tasks(store_case, tasks, workers), 1):
         if error is not None:
             errors[case] = error
-        if len(errors) == done == _FAILURES_THAT_STOP and len(wanted) == len(cases):
+        if len(errors) == done == FAILURES_THAT_STOP and len(wanted) == len(cases):
             raise DeepVctError(f"The first {done} cases all failed, so the run stopped. {case.name}: {error}")
         progress.advance()
     return {case: errors[case] for case in cases if case in errors}

@@ -115,6 +115,10 @@ class Task(Plugin):
     IMAGES_USE: ClassVar[str] = ""
     """The keys of an arm that it still reads for a folder of images."""
 
+    HAS_MODELS: ClassVar[bool] = True
+    """False for a task that only makes images, which `generate` writes and `run` refuses."""
+    PRESENTS: ClassVar[bool] = False
+    """Whether its images are processed for presentation."""
     ONE_VIEW: ClassVar[bool] = False
     """Whether only the central view is simulated, so that nothing is reconstructed."""
     WHOLE_VOLUME: ClassVar[bool] = False

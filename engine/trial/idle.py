@@ -51,7 +51,8 @@ def without_idle_settings(arm: Arm) -> Arm:
 
 def unused_in_one_scan(arm: Arm) -> Reasons:
     unscored = Unused("reconstruction.scored_spacing_mm", "nothing is scored")
-    return by_key([*unused_within(arm), *unused_in_scan(arm.system, arm.exposure, arm.physics), unscored])
+    unprocessed = Unused("presentation", "only generate processes images for presentation")
+    return by_key([*unused_within(arm), *unused_in_scan(arm.system, arm.exposure, arm.physics), unscored, unprocessed])
 
 
 def idle_settings(trial: Trial) -> dict[str, str]:
@@ -139,15 +140,16 @@ def _idle_factors(trial: Trial, arms: Mapping[str, Arm], reasons: Mapping[str, R
 
 
 def _acting(values: Mapping[str, Any], reasons: Reasons) -> dict[str, Any]:
-    """Those of an arm's settings that bear on its data. The two side views share one outline."""
+    """Those of an arm's settings that bear on its data. The compartments' two side views share one outline."""
     kept = {key: value for key, value in values.items() if key != "system.name" and not reason_for(key, reasons)}
-    return kept | {"phantom.view": "ML"} if kept.get("phantom.view") == "MLO" else kept
+    is_lateral = kept.get("phantom.view") == "MLO" and kept.get("phantom.kind") == DEFAULT_KINDS["phantoms"]
+    return kept | {"phantom.view": "ML"} if is_lateral else kept
 
 
 def _chosen_in_arm(arm: Arm) -> dict[str, Any]:
     """The default of each setting that somebody has set to another value, or drawn."""
     chosen = {key: value for phantom in distinct_phantoms(arm.phantom) for key, value in _chosen(phantom, "phantom")}
-    for name in ("exposure", "physics", "reconstruction"):
+    for name in ("exposure", "physics", "reconstruction", "presentation"):
         chosen |= _chosen(getattr(arm, name), name)
     for key, group in KIND_KEYS.items():
         if look_up(arm.model_dump(include={key.partition(".")[0]}), key) != DEFAULT_KINDS[group]:

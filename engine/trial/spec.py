@@ -13,6 +13,7 @@ from deepvct.engine import registry
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.imaging.spec import MATERIAL_DEFAULTS, Exposure, Physics, System, expand_system
 from deepvct.engine.models.base import AnyModel, Learner, Model
+from deepvct.engine.presentation.spec import Presentation
 from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.spec import AnyReconstructor
 from deepvct.engine.spec import NestedProblems, Spec, SpecError, parse, setting
@@ -42,6 +43,7 @@ class Arm(Spec):
     exposure: Exposure = setting(Exposure(), "The exposure")
     physics: Physics = setting(Physics(), "The effects that are simulated")
     reconstruction: AnyReconstructor = setting(Reconstruction(), "The reconstruction")
+    presentation: Presentation = setting(Presentation(), "The processing for presentation")
 
     @field_validator("phantom")
     @classmethod
@@ -75,7 +77,7 @@ class Trial(Arm):
         data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         if (task := task_class(data.get("task"))) is None:
             return data
-        if task.IS_CROSS_VALIDATED and isinstance(cohort := data.get("cohort", {}), Mapping):
+        if (task.IS_CROSS_VALIDATED or not task.HAS_MODELS) and isinstance(cohort := data.get("cohort", {}), Mapping):
             data["cohort"] = {"train": 0, "validation": 0, **cohort}
         if isinstance(models := data.get("models", task.DEFAULT_MODELS), Mapping):
             kinds = {name: task.kind_of_model(model) for name, model in models.items()}
@@ -89,6 +91,8 @@ class Trial(Arm):
         self.arms()
         if not self.models and self.task.DEFAULT_MODELS:
             raise NestedProblems({"models": "should have at least 1 model. Add one."})
+        if self.models and not self.task.HAS_MODELS:
+            raise NestedProblems({"models": f"the {self.task.kind} task puts no model on trial. Remove them."})
         for name, model in self.models.items():
             if not model.supports(self.task.output):
                 choices = ", ".join(self.task.model_kinds())

@@ -35,6 +35,10 @@ def unused_settings(trial: Trial) -> Reasons:
 def unused_in_arm(trial: Trial, arm: Arm) -> Reasons:
     task, files = trial.task, trial.cohort.files
     declared = [*unused_within(arm), *unused_within(task, "task"), *unused_within(trial.cohort, "cohort")]
+    if not task.PRESENTS:
+        declared.append(Unused("presentation", f"the {task.kind} task does not process its images for presentation"))
+    if not task.HAS_MODELS:
+        declared.append(Unused("cohort.train cohort.validation", "a data set holds test patients", may_be_set=True))
     if trial.cohort.is_images:
         read = task.IMAGES_USE.split()
         keys = [*Arm.model_fields, *dict(leaves(arm.model_dump()))]

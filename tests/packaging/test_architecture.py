@@ -63,7 +63,7 @@ def test_the_general_parts_name_no_task_and_no_kind_of_model():
             faults += [(name, other) for other in imports_of(module) if f"{other}.".startswith(homes)]
             words = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
             faults += [(name, word) for word in words & classes.keys() if name not in HOMONYMS.get(word, ())]
-    assert (faults, len(classes)) == ([], 21)
+    assert (faults, len(classes)) == ([], 22)
 
 
 def test_the_page_on_architecture_names_every_part_of_the_engine_and_no_file_that_is_gone():

@@ -46,7 +46,16 @@ def commands(*names):
 
 
 def test_the_manuals_trials_are_valid_and_those_without_files_can_be_planned():
-    pages = ("trial.md", "anatomy.md", "files.md", "risk-map.md", "lesion-roi.md", "lesion-ct.md")
+    pages = (
+        "trial.md",
+        "anatomy.md",
+        "anatomical.md",
+        "data-sets.md",
+        "files.md",
+        "risk-map.md",
+        "lesion-roi.md",
+        "lesion-ct.md",
+    )
     trials = [engine.make_trial(parse_yaml(text, "the manual")) for text in examples("yaml", *pages)]
     assert sum(engine.plan(trial).cases > 0 for trial in trials if not trial.cohort.files) >= 7
 

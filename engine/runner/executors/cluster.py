@@ -61,11 +61,9 @@ def run_on_cluster(
 
 def _on_worker(version: str, folder: str, attempt: Callable[..., str | None], arguments: tuple[Any, ...]) -> str | None:
     """A worker with another version, or without the run's folder, would write what nobody can trust or find."""
-    from deepvct.engine.results.run import is_run
-
     if version != deepvct.__version__:
         raise DeepVctError(f"a worker has DeepVCT {deepvct.__version__}, not {version}; install the same on all")
-    if not is_run(Path(folder)):
+    if not Path(folder, "trial.yaml").is_file():
         raise DeepVctError(f"a worker does not see {folder}; put the run in a folder that all share")
     with _ONE_AT_A_TIME:
         return attempt(*arguments)

@@ -270,7 +270,8 @@ class Density(SegmentationTask):
     def world(self, sample: Sample) -> "World":
         from deepvct.engine.formats.volumes import patient_world
 
-        return patient_world(sample.metadata["phantom"].get("view", "CC"))
+        phantom = sample.metadata["phantom"]
+        return patient_world(phantom.get("view", "CC"), phantom.get("side", "left"))
 
     def _boundary(self, sample: Sample) -> Volume:
         classes, _, grid = self.scored(sample)
