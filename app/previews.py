@@ -23,6 +23,8 @@ from deepvct.engine.trial.spec import Trial
 from deepvct.engine.volume import Grid, Volume
 
 Subject = int | PhantomFile
+_LEAST_SHOWN = 0.25
+"""The fraction of a voxel that a structure must fill to give it its colour."""
 _MOST_VOXELS = 6 * 10**7
 _SCAN_MM, _SCAN_PHOTONS, _CT_VIEWS = 0.4, 500_000, 120
 
@@ -49,23 +51,38 @@ def phantom_preview(trial: Trial, subject: Subject, voxel_mm: float) -> dict[str
 
 
 def _in_few_colours(phantom: Phantom) -> tuple[np.ndarray, list[tuple[str, str, float]]]:
-    """The mixtures of texture are gathered into sixths, and each lesion is drawn whole."""
-    blended, names = set(mixtures()), []
+    """The mixtures of texture are gathered into sixths, and each lesion and thin structure is drawn whole."""
+    blended, names = {*mixtures(), *(phantom.tissues[label] for label in phantom.gland_labels)}, []
+    whole = {tissue.name: tissue for tissue in phantom.tissues if tissue.fraction == 1}
     for tissue in phantom.tissues:
+        if tissue.fraction < 1 and tissue not in blended:
+            fat_or_air = phantom.tissues[0 if tissue.role == "air" else phantom.gland_labels[0]]
+            tissue = whole[tissue.name] if tissue.fraction >= _LEAST_SHOWN else fat_or_air
         sixth = min(int(6 * tissue.material.gland - 1e-6), 5)
-        mixed = (f"{sixth / 6:.0%} to {(sixth + 1) / 6:.0%} gland", tissue.role, 0.0)
+        mixed = (f"{sixth / 6:.0%} to {(sixth + 1) / 6:.0%} gland", "dense" if sixth >= 3 else "adipose", 0.0)
         names.append(
             mixed
             if tissue in blended
             else (tissue.name, tissue.role, tissue.material.gland * (tissue.role != "lesion"))
         )
     kinds = {"mass": ("mass", "lesion", 0.0), "calcifications": ("calcification", "lesion", 0.0)}
-    tissues = list(dict.fromkeys([*names, *(kinds[placed_lesion.kind] for placed_lesion in phantom.lesions)]))
+    findings = (*phantom.lookalikes, *phantom.lesions)
+    tissues = list(dict.fromkeys([*names, *(kinds[finding.kind] for finding in findings)]))
     labels = np.array([tissues.index(name) for name in names], np.uint8)[phantom.labels]
-    for lesion in phantom.lesions:
+    for lesion in findings:
         shown = lesion.shares.data > (0.15 if lesion.kind == "mass" else 0)
         labels[lesion.box_in(phantom.grid)][shown] = tissues.index(kinds[lesion.kind])
     return labels, tissues
+
+
+def breast_image(trial: Trial, case: str) -> dict[str, Any]:
+    """The image that `generate` would write, with a mask of its lesions and look-alikes."""
+    from deepvct.engine.exchange.data_set import image_breast
+    from deepvct.engine.presentation.enhancement import WHITE
+
+    image = image_breast(trial, case, "cpu")[0]
+    lesions = Volume(image.mask(len(image.marks)), image.volume.grid)
+    return {"grey": image.volume, "lesions": lesions, "window": (-350.0, 200.0) if image.kind == "ct" else (0, WHITE)}
 
 
 def thumbnail(trial: Trial, case: int) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from deepvct.app.theme import THEME
 from deepvct.app.widgets import label
 from deepvct.engine.errors import InputError
 from deepvct.engine.results.run import Run
+from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.files import template_text, trial_text
 
 SCREENS = ("Start", "Phantom", "Acquisition", "Trial", "Jobs", "Review")
@@ -59,6 +60,7 @@ class Window(QMainWindow):
             lambda path: self.go("Phantom").import_file(path),
             lambda: (results := self.page("Review").results) and results.run.folder,
             self.add_job,
+            self.document.valid_trial,
         )
         self.document.changed.connect(self._show_title)
         self.queue.changed.connect(self._show_activity)
@@ -191,6 +193,8 @@ class Window(QMainWindow):
             "wants_file": self.choose_trial,
             "wants_folder": self.choose_run,
             "wants_imaging": self._image_file,
+            "wants_breast_images": self._image_breast,
+            "wants_data_set": lambda known: self.files.open_tool("generate", **known),
             "wants_results": self._open_results,
             "started": lambda: self.go("Jobs").select(self.queue.jobs[-1]),
         }
@@ -240,6 +244,15 @@ class Window(QMainWindow):
                 spacing_mm=file.spacing_mm,
                 breast=file.breast,
             )
+
+    def _image_breast(self) -> None:
+        from deepvct.app.phantom.images import BreastImages
+
+        if isinstance(index := self.document.subject, int):
+            save = functools.partial(self.files.open_tool, "generate")
+            BreastImages(
+                self, self.document.valid_trial(), Case("train", index).name, self.helpers["slow"], save
+            ).show()
 
     def _restore(self, draft: Mapping[str, str], kept: Path) -> None:
         if self._may_discard():

@@ -40,6 +40,7 @@ from deepvct.app.widgets import (
 )
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.spec import Exposure, Physics, System, load_system
+from deepvct.engine.presentation.spec import Presentation
 from deepvct.engine.trial.files import save_system
 
 _SWEEP_MS, _SETTLE_MS = 180, 300
@@ -101,6 +102,7 @@ class AcquisitionScreen(Screen):
             Section("Exposure", Form(self._document, Exposure, "exposure")),
             Form(self._document, System, "system", without=("name", "source_height_mm", "support_height_mm", "path")),
             Section("Physics", Form(self._document, Physics, "physics"), is_open=False),
+            Section("Presentation", Form(self._document, Presentation, "presentation"), is_open=False),
         ]
         layout = column(*parts, None, margin=10)
         layout.setSpacing(4)

@@ -1,6 +1,5 @@
 """What the window does with an image or a tool's form."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from deepvct.app import dialogs
 from deepvct.app.files.tools import TOOLS, ToolForm
 from deepvct.app.helper import Helper
 from deepvct.engine.results.run import Run
+from deepvct.engine.trial.spec import Trial
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class FileActions:
     import_phantom: Callable[[Path], None]
     reviewed_run: Callable[[], Path | None]
     add_job: Callable[..., None]
+    open_trial: Callable[[], Trial]
 
     def choose_image(self, is_folder: bool) -> None:
         if is_folder:
@@ -56,12 +57,16 @@ class FileActions:
 
         self.reader.ask("acr", "engine.formats.files.read_json", folder / "acr.json", on_result=show, urgency=2)
 
-    def open_tool(self, name: str, **known: object) -> None:
-        """Show a tool's form. The run that is under review is offered wherever a run is asked for."""
+    def open_tool(self, name: str, trial: Trial | None = None, **known: object) -> None:
+        """Show a tool's form. The run under review is offered where a run is asked for.
+
+        A data set is made of ``trial``, or else of the one that is open.
+        """
+        given = {"trial": (trial or self.open_trial()).model_dump(mode="json")} if name == "generate" else {}
         if folder := self.reviewed_run():
             known = dict.fromkeys(("run", "folder", "model"), folder) | known
         form = ToolForm(self.window, TOOLS[name], known)
-        form.submitted.connect(functools.partial(self._start, name))
+        form.submitted.connect(lambda answers: self._start(name, given | answers))
         form.show()
 
     def _start(self, name: str, arguments: dict[str, Any]) -> None:

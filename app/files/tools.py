@@ -18,7 +18,7 @@ from deepvct.engine.errors import InputError
 class Question:
     argument: str
     title: str
-    kind: Literal["path", "new file", "new folder", "text", "names", "number", "numbers"] | tuple[str, ...]
+    kind: Literal["path", "new file", "new folder", "text", "names", "count", "number", "numbers"] | tuple[str, ...]
     """A tuple holds its choices."""
     hint: str = ""
     """What leaving it empty means. A question with none must be answered."""
@@ -36,7 +36,22 @@ _LABEL = Question("label", "Label in the mask", "names", "the only one; else num
 _PATIENT = Question("patient", "Column of patients", "text", "patient, subject_id or the like; else its name, or none")
 _NO_OR_YES = ("refuse", "go on, and mark the output")
 _WITH_OR_BLIND = ("with it", "blind: none, and names that say nothing")
+_WITHOUT_OR_WITH = ("leave them out", "write them too")
 TOOLS = {
+    "generate": Tool(
+        "Make a data set",
+        "The trial's patients as a clinic would show them, with their lesions' masks and boxes. "
+        "The folder of an unfinished data set resumes it.",
+        (
+            Question("out", "Folder to write", "new folder"),
+            Question("format", "Format", ("png", "dicom", "nifti")),
+            Question("count", "Number of patients", "count", "the cohort's test cases"),
+            Question("cases", "Or these patients", "names", "none; else such as test-0007"),
+            Question("phantoms", "Label volumes", _WITHOUT_OR_WITH),
+            Question("workers", "Workers", "count", "as cores and memory allow"),
+            Question("scheduler", "Cluster", "text", "none; else a Dask scheduler's address"),
+        ),
+    ),
     "predict": Tool(
         "Apply a model to an image",
         "A trained model labels your image: its dense tissue, its risk map or its tumours.",
@@ -193,6 +208,10 @@ def _answer(question: Question, editor: QLineEdit | QComboBox) -> Any:
         if not question.hint:
             raise InputError(f"'{question.title}' is empty. Fill it in.")
         return None
+    if question.kind == "count":
+        if not text.isdecimal():
+            raise InputError(f"'{question.title}' is '{text}', which is no whole number. Write it like 20.")
+        return int(text)
     if question.kind in ("number", "numbers"):
         values = to_list(text)
         if not all(type(number) in (int, float) for number in values) or (
@@ -200,7 +219,7 @@ def _answer(question: Question, editor: QLineEdit | QComboBox) -> Any:
         ):
             raise InputError(f"'{question.title}' is '{text}', which is no number. Write it like 0.5.")
         return values[0] if question.kind == "number" else values
-    if question.kind in (_NO_OR_YES, _WITH_OR_BLIND):
+    if question.kind in (_NO_OR_YES, _WITH_OR_BLIND, _WITHOUT_OR_WITH):
         return text == question.kind[1]
     if question.kind == "names":
         return [name.strip() for name in text.split(",") if name.strip()]

@@ -73,6 +73,8 @@ def _bench(request: dict[str, Any], folder: Path, listener: Listener) -> None:
 def _tool(request: dict[str, Any], folder: Path, listener: Listener) -> None:
     """Run an engine function on the user's files, and write its result to the log and to result.json."""
     function, arguments = getattr(engine, request["function"]), request["arguments"]
+    if "trial" in arguments:
+        arguments["trial"] = engine.make_trial(arguments["trial"])
     if "settings" in arguments:
         arguments["settings"] = parse_changes(arguments["settings"].split())
     offered = {"device": request["device"], "listener": listener}

@@ -50,6 +50,7 @@ PHANTOM_FILES = "Label volumes (*.mhd *.mha *.nii *.nii.gz *.nrrd *.nhdr *.tif *
 class PhantomScreen(Screen):
     previewed = Signal()
     wants_imaging = Signal()
+    wants_breast_images = Signal()
 
     def __init__(self, document: Document, helper: Helper) -> None:
         super().__init__()
@@ -85,6 +86,9 @@ class PhantomScreen(Screen):
             button("Close", lambda: document.set_subject(0)),
         )
         self._file = holder(row((self._file_name, 1), *actions, margin=6), "banner")
+        self.image_button = button(
+            "Image this breast", self.wants_breast_images.emit, tip="Its mammogram and its planes, at full resolution"
+        )
         self.figure = holder(self._arrange())
         form = column(label(_HINT, "quiet", wrap=True), PluginForm(document, "phantom.kind"), None, margin=10)
         form.addWidget(button("Import a phantom file…", self.choose_file))
@@ -92,7 +96,7 @@ class PhantomScreen(Screen):
             self._file,
             self.error,
             (self.figure, 1),
-            self.probe,
+            row((self.probe, 1), self.image_button),
             label("Draws from the cohort", "heading"),
             self.gallery,
             margin=8,
@@ -156,6 +160,7 @@ class PhantomScreen(Screen):
             self.gallery.refresh()
         self._asked = wanted
         self._file.setVisible(isinstance(subject, PhantomFile))
+        self.image_button.setVisible(isinstance(subject, int) and not trial.task.has_own_phantom)
         self.gallery.setCurrentRow(subject if isinstance(subject, int) else -1)
         if isinstance(subject, PhantomFile):
             self._file_name.setText(

@@ -29,6 +29,7 @@ class Models(QWidget):
         self.setLayout(column(self._list, self._error, row(self.adder, None)))
 
     def refresh(self) -> None:
+        self.adder.setEnabled(self._task.HAS_MODELS)
         written = self._document.value("models")
         models = written if isinstance(written, dict) else {}
         kinds = {str(name): self._task.kind_of_model(model) for name, model in models.items()}

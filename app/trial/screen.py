@@ -24,6 +24,7 @@ _SETTLE_MS = 200
 
 class TrialScreen(Screen):
     started = Signal()
+    wants_data_set = Signal(object)
 
     def __init__(self, document: Document, helper: Helper, queue: Queue) -> None:
         super().__init__()
@@ -55,7 +56,12 @@ class TrialScreen(Screen):
         """Queue the trial as it stands. With no folder given, it gets a new one."""
         folder = Path(self.folder.text()).expanduser() if self.folder.text().strip() else None
         trial = self._document.valid_trial()
-        if dialogs.consents(self, code := trial.code_files()):
+        if not trial.task.HAS_MODELS:
+            folder = folder or self._queue.new_folder(trial.name)
+            self.wants_data_set.emit(
+                {"out": folder, "workers": self.workers.value() or "", "scheduler": self.scheduler.text()}
+            )
+        elif dialogs.consents(self, code := trial.code_files()):
             self._queue.add_run(
                 trial,
                 folder,
@@ -115,6 +121,7 @@ class TrialScreen(Screen):
     def _refresh(self) -> None:
         if not self.isVisible():
             return
+        self.run.setText("Run the trial" if self._document.trial.task.HAS_MODELS else "Make the data set…")
         self.factors.refresh()
         self.models.refresh()
         self.folder.setPlaceholderText(str(self._queue.new_folder(self._document.trial.name)))
