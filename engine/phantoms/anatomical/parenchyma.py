@@ -16,6 +16,8 @@ LAW_RANGE = (-14.0, 6.0)
 _USUAL_RADIUS_MM, _USUAL_LENGTH_MM = 63.0, 80.0
 _CURVING, _FANNING = 0.24, 0.34
 """How much the tissue's lines bend toward the nipple, and the power by which its cells narrow there."""
+_LEANING = 0.2
+"""The tissue's lines follow only a part of the outline's skew, so at rest they lean against it."""
 _ELONGATIONS = np.array([1.4, 1.4, 1.4, 1.7])
 """Of the three sizes of lobule and of the grain."""
 _PIT_ELONGATION = 1.2
@@ -49,6 +51,7 @@ class Parenchyma:
     def flow(self, points: np.ndarray) -> np.ndarray:
         """Return the tissue's own coordinates in mm. The lines of the first meet at the nipple."""
         (z, y, x), length = points, float(self.semi_axes_mm[2])
+        y = y + _LEANING * (length - x)
         along = np.sqrt((length + 3 - x) ** 2 + _CURVING * (y * y + z * z))
         fan = (along / length + 0.04) ** _FANNING
         broad, fine = _noise(points, 6.0, self.offsets[_BROAD_WARP]), _noise(points, 1.8, self.offsets[_FINE_WARP])

@@ -26,13 +26,13 @@ _SHAPE_FITS = np.array([
     # The mean at 60 mm, its change for each mm of thickness, and the standard deviation about that.
     (95.3, 0.713, 20.6),    # depth_mm
     (94.4, 0.539, 7.7),     # half_width_mm
-    (0.103, 0.0, 0.053),    # skew
+    (-0.103, 0.0, 0.053),   # skew. The source names no side; in real images the nipple lies toward the inner one.
     (-0.022, 0.0006, 0.038),  # fullness
     (0.249, 0.0006, 0.031),  # bulge
     (0.468, -0.0045, 0.062),  # crest
 ])  # fmt: skip
 """Regressions of `Shape`'s fields, fitted to the measured CC outlines of Pinto et al. 2023 (doi 10.1002/mp.16133)."""
-_WITH_DEPTH = np.array([1, 0.67, 0.55, 0.15, 0.11, -0.12])
+_WITH_DEPTH = np.array([1, 0.67, -0.55, 0.15, 0.11, -0.12])
 """The correlation of each field's residual with that of the depth."""
 _MOST_SD = 2.3
 _LEAST_DEPTH_MM = 40.0
