@@ -179,7 +179,7 @@ class Window(QMainWindow):
         kind = getattr(importlib.import_module(f"deepvct.app.{name.lower()}.screen"), f"{name}Screen")
         needs = {
             "Start": (slow,),
-            "Phantom": (self.document, quick),
+            "Phantom": (self.document, quick, slow),
             "Acquisition": (self.document, quick, slow),
             "Trial": (self.document, slow, self.queue),
             "Jobs": (self.queue,),

@@ -52,9 +52,10 @@ class PhantomScreen(Screen):
     wants_imaging = Signal()
     wants_breast_images = Signal()
 
-    def __init__(self, document: Document, helper: Helper) -> None:
+    def __init__(self, document: Document, helper: Helper, slow: Helper) -> None:
+        """The sharp preview and the gallery go to ``slow``, so that they never hold up the answer to an edit."""
         super().__init__()
-        self._document, self._helper = document, helper
+        self._document, self._helper, self._slow = document, helper, slow
         self.preview: dict[str, Any] = {}
         self._asked: tuple[Any, ...] = ()
         self._states: dict[str, Qt.CheckState] = {}
@@ -68,7 +69,7 @@ class PhantomScreen(Screen):
         self._solid_picture: Picture | None = None
         self._solid_pause = QTimer(self, singleShot=True, interval=_SOLID_MS)
         self._solid_pause.timeout.connect(lambda: self.solid.display(self._solid_picture))
-        self.gallery = Gallery(document, helper)
+        self.gallery = Gallery(document, slow)
         self.tissues = QListWidget()
         self.tissues.setFixedWidth(150)
         self.tissues.itemChanged.connect(self._tissue_toggled)
@@ -171,7 +172,8 @@ class PhantomScreen(Screen):
     def _ask(self, stage: int) -> None:
         arguments = (self._document.trial, self._document.subject, _VOXELS_MM[stage])
         show, fail = functools.partial(self._show, stage), lambda message, _: show_text(self.error, message)
-        self._helper.ask(
+        self._slow.drop("phantom")
+        (self._slow if stage else self._helper).ask(
             "phantom", "app.previews.phantom_preview", *arguments, on_result=show, on_error=fail, urgency=1 - stage
         )
 

@@ -176,8 +176,6 @@ def _check(trial: Trial, format: str) -> None:
     phantoms = [phantom for arm in arms for phantom in distinct_phantoms(arm.phantom)]
     if format != "nifti" and any(arm.system.is_ct for arm in arms):
         raise InputError(f"A CT volume is in HU, which {format} does not hold here. Choose the format nifti.")
-    if format == "dicom" and any(getattr(phantom, "hanging", False) for phantom in phantoms):
-        raise InputError("A DICOM mammogram needs a view, which a hanging breast has not. Choose png or nifti.")
     poses = {(arm.phantom.get("hanging"), str(arm.phantom["view"])) for arm in arms}
     if len(poses) > 1 and any(getattr(phantom, "places_by_view", False) for phantom in phantoms):
         raise InputError(
@@ -199,9 +197,10 @@ def _open(trial: Trial, folder: Path, format: str, with_phantoms: bool) -> Order
         started = datetime.now().isoformat(timespec="seconds")
         write_json(folder / _MARKER, {"version": deepvct.__version__, "format": format, "key": key, "started": started})
     if (marker := read_json(folder / _MARKER)).get("key") != key:
+        cause = "of other settings" if marker.get("format") == format else f"in the format {marker.get('format')}"
         raise InputError(
-            f"{folder} holds a data set of other settings, in the format {marker.get('format')}. Nothing was changed. "
-            "Choose a new folder, or go on with the trial.yaml that it holds."
+            f"{folder} holds a data set {cause}. Nothing was changed. "
+            "Choose a new folder, or go on in that format with the trial.yaml that it holds."
         )
     (folder / RECORDS).mkdir(exist_ok=True)
     return Order(trial, folder, format, with_phantoms, key, datetime.fromisoformat(marker["started"]))

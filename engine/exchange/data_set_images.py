@@ -35,7 +35,7 @@ class ImageFiles:
 
     @property
     def flipped_axis(self) -> int | None:
-        """The axis that is reversed to hang it as in a clinic. NIfTI states its orientation, and stays as it is."""
+        """The axis that is reversed to hang it as in a clinic. NIfTI stays in our frame, like the label volumes."""
         return None if self.format == "nifti" else 2 if self.study.side == "right" else 1
 
     def write(self, lesions: int, technique: dicom_out.Technique, series: int, look: str) -> list[Path]:
@@ -55,7 +55,7 @@ class ImageFiles:
             if path.exists():
                 continue
             if self.format == "nifti":
-                write_volume(path, Volume(data, volume.grid), world)
+                write_volume(path, Volume(data, volume.grid))
             elif path.suffix != ".dcm":
                 _write_png(path, data if data is mask else data << 4)
             elif is_flat:
@@ -74,12 +74,12 @@ class ImageFiles:
         return dict(zip(names, map(int, values), strict=True))
 
 
-def write_phantom(paths: Sequence[Path], phantom: Phantom, labels: np.ndarray, world: World) -> None:
+def write_phantom(paths: Sequence[Path], phantom: Phantom, labels: np.ndarray) -> None:
     """Write a label volume, and the table that explains it, which `load_phantom` also reads."""
     import pandas as pd
 
     if not paths[0].exists():
-        write_volume(paths[0], Volume(labels, phantom.grid), world)
+        write_volume(paths[0], Volume(labels, phantom.grid))
     if not paths[1].exists():
         write_table(paths[1], pd.DataFrame(_label_rows(phantom.tissues)))
 

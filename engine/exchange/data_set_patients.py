@@ -11,7 +11,6 @@ from deepvct.engine.exchange.data_set_images import ImageFiles, write_phantom
 from deepvct.engine.exchange.export_files import technique_for
 from deepvct.engine.formats.dicom_out import Study
 from deepvct.engine.formats.files import read_json, write_json
-from deepvct.engine.formats.volumes import patient_world
 from deepvct.engine.imaging.scan import Scan
 from deepvct.engine.kernels.device import Device, choose_device
 from deepvct.engine.phantoms.spec import density_class
@@ -106,10 +105,9 @@ def write_patient(order: Order, case: Case, names: Mapping[str, str], device: st
             series = 2 * list(arms).index(arm) + number + 1
             paths = files.write(len(phantom.lesions), technique, series, arms[arm].presentation.look)
             record["files"] += [path.relative_to(order.folder).as_posix() for path in paths]
+            shown = sum(mark.mask.size > 0 for mark in image.marks[: len(phantom.lesions)])
             identity = {"case": files.name, "patient": patient, "side": study.laterality, "view": view}
-            record["cases"].append(
-                identity | _image_row(image, scan, measures, arms[arm], len(phantom.lesions)) | {"arm": arm}
-            )
+            record["cases"].append(identity | _image_row(image, scan, measures, arms[arm], shown) | {"arm": arm})
             for table, findings in (("boxes", phantom.lesions), ("benign", phantom.lookalikes)):
                 marks = image.marks if table == "boxes" else image.marks[len(phantom.lesions) :]
                 for index, (finding, mark) in enumerate(zip(findings, marks, strict=False), 1):
@@ -117,7 +115,7 @@ def write_patient(order: Order, case: Case, names: Mapping[str, str], device: st
                     about["radius_mm"] = round(finding.radius_mm, 2)
                     record[table] += [identity | about | files.box(mark)] if mark.mask.size else []
         if paths := order.phantom_paths(names[arm]):
-            write_phantom(paths, phantom, labels, patient_world(view, side))
+            write_phantom(paths, phantom, labels)
         write_json(order.record(names[arm]), record)
 
 

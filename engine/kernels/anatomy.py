@@ -52,6 +52,7 @@ _GRAIN_SLOPE = np.float32(1.2)
 # The rest of the scratch array: each voxel's row of the law, its fibrosity, and the fractions that are found.
 _ROW, _FIBROSITY, _GLAND, _COARSE, _LIGAMENT, _SCRATCH = (lobules.SCRATCH + RUN * row for row in range(6))
 _UNDECIDED = 255
+_ROWS_IN_TURN = 32
 _FAINTEST = np.float32(0.04)
 """Fainter wisps are left out, which spares most of the fat a reading of the grain."""
 _EPIDERMIS_MM = np.float32(0.3)
@@ -299,8 +300,8 @@ def _label_rows(
     for lane in prange(lanes):
         line, work = np.empty(fields.shape[2:], np.float32), np.zeros(_SCRATCH, np.float32)
         seeds = np.empty(lobules.SEED_SCRATCH, np.int32)
-        for run in range(np.int64(lane) * 256, len(rows), lanes * 256):
-            for index in range(run, min(run + 256, len(rows))):
+        for run in range(np.int64(lane) * _ROWS_IN_TURN, len(rows), lanes * _ROWS_IN_TURN):
+            for index in range(run, min(run + _ROWS_IN_TURN, len(rows))):
                 z, y = rows[index] // height, rows[index] % height
                 at_z, at_y = (np.float32(z) + _HALF) * steps[0], (np.float32(y) + _HALF) * steps[1]
                 _interpolate(fields, at_z, at_y, line.reshape(-1))

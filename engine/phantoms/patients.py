@@ -44,8 +44,6 @@ def find_breast(
     coarse, spacing = volume.data[:: steps[0], :: steps[1], :: steps[2]], steps * volume.grid.spacing_mm
     heights = _front(solid := coarse > 0) * spacing[2]
     if (pair := _two_breasts(heights, spacing)) is None:
-        if not breast and any(np.allclose(world.axes, patient_world("ML", side).axes) for side in ("left", "right")):
-            return None  # It lies as our own side views do, already compressed along its z.
         areas = solid.sum(axis=(0, 1)), solid.sum(axis=(0, 2))
         is_frontal = narrows(areas[0]) and not (narrows(areas[1]) or narrows(areas[1][::-1]))
         if is_frontal or (breast and narrows(areas[0])):

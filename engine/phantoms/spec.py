@@ -216,6 +216,9 @@ class PhantomGenerator(Plugin):
         """Grow one breast without lesions, on voxels of ``voxel_mm``. All chance must come from ``rng``."""
         raise NotImplementedError(f"{type(self).__name__} has no generate")
 
+    def check(self, is_ct: bool) -> None:
+        """Refuse, by an `InputError`, a kind of scanner that its breasts do not suit."""
+
     def extent(self, points: int) -> tuple[Grid, np.ndarray]:
         """Return the phantom's grid, and about that many evenly spread (z, y, x) points of the breast, in mm."""
         coarse = self.room()

@@ -15,6 +15,7 @@ from deepvct.engine.kernels.images import bin_pixels, warp
 _COARSE_MM = 0.35
 _AIR_FRACTION = 0.035
 """Of the line integral through the breast's thick part."""
+_SLACK = 0.08
 _RINGS, _SECTORS = 36, 72
 _RIM_OF_THICKNESS, _RIM_MM = 0.5, 5.0
 _NIPPLE_MM = 30.0
@@ -42,6 +43,7 @@ def equalise(integrals: np.ndarray, pixel_mm: float, thickness_mm: float, skin: 
     if not air_level > 0:
         raise InputError("The image shows no breast, so it cannot be processed. Check the phantom and the system.")
     depth, sectors = _from_skin(coarse > air_level, factor * pixel_mm)
+    depth = _with_unseen_skin(depth, coarse, factor * pixel_mm, _RIM_OF_THICKNESS * thickness_mm + _RIM_MM)
     rim_mm = min(_RIM_OF_THICKNESS * thickness_mm + _RIM_MM, 0.8 * float(depth.max()))
     places = np.stack([(_RINGS - 1) * np.sqrt(np.clip(depth / rim_mm, 0, 1)), sectors])
     fat_level = float(np.quantile(coarse[depth >= rim_mm], _FAT_QUANTILE))
@@ -62,6 +64,27 @@ def equalise(integrals: np.ndarray, pixel_mm: float, thickness_mm: float, skin: 
         warp(image, np.diag([1 / factor, 1 / factor, 1]), integrals.shape) for image in (background, kept, rim, near)
     )
     return Equalised((integrals - background) * kept, np.clip(integrals / air_level - 0.5, 0, 1) * near, rim)
+
+
+def _with_unseen_skin(depth: np.ndarray, integrals: np.ndarray, pixel_mm: float, rim_mm: float) -> np.ndarray:
+    """Return the depths, lessened where the breast thins toward skin that lies beyond the first or the last row.
+
+    A pixel of such a row is taken to lie as deep as those that attenuate as much behind the skin that is seen.
+    """
+    to_rows = [pixel_mm * np.arange(len(depth), dtype=np.float32)[::step, None] for step in (1, -1)]
+    is_sure = (depth > 0) & (depth < np.minimum(np.minimum(*to_rows), rim_mm))
+    if not ((depth[[0, -1]] > 0).any() and is_sure.any()):
+        return depth
+    rings = depth[is_sure].astype(int)
+    counts = np.bincount(rings)
+    levels = np.maximum.accumulate(np.bincount(rings, integrals[is_sure])[counts > 0] / counts[counts > 0])
+    for row, to_row in zip((0, -1), to_rows, strict=True):
+        level = ndimage.gaussian_filter1d(integrals[row], 1 / pixel_mm, mode="nearest")
+        at_row = np.interp(level, levels, np.flatnonzero(counts) + 0.5, right=rim_mm).astype(np.float32)
+        # A row that crosses the skin, as at the armpit, is as deep as it seems. The slack keeps it so.
+        estimate = np.where(depth[row] > 0, at_row, rim_mm) + _SLACK * (at_row + to_row) + to_row
+        depth = np.where(estimate < rim_mm, np.minimum(depth, estimate), depth)
+    return depth
 
 
 def _glow(excess: np.ndarray, pixel_mm: float) -> np.ndarray:

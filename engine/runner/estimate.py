@@ -193,6 +193,7 @@ def _extents(task: Task, arm: Arm, imported: Phantom | None) -> Iterator[_Extent
         yield test_object.grid, np.array([test_object.grid.low_mm + test_object.grid.size_mm / 2])
     else:
         for spec in {spec.outline_settings: spec for spec in distinct_phantoms(arm.phantom)}.values():
+            spec.check(arm.system.is_ct)
             yield spec.extent(400 if arm.system.is_ct else 4000)
 
 

@@ -18,7 +18,9 @@ from deepvct.engine.phantoms.phantom import Phantom
 from deepvct.engine.phantoms.spec import Calcifications, Lesions, Masses
 
 _CANDIDATES = 6000
-_IN_FAT = 0.02
+_EARLIEST = 0.1
+"""Lesions arise in this fraction of the breast, which is gland at most densities. So no density moves them."""
+_IN_FAT = 0.01
 """How likely a lesion is to arise in fat, beside the same volume of the gland."""
 _CLEARANCE_MM = 1.0
 _LARGEST_RADIUS = 0.21
@@ -39,7 +41,7 @@ def with_findings(phantom: Phantom, placed: Placed, spec: AnatomicalSettings, de
 
 
 class RoomAtRest:
-    """Places at rest, which must suit the breast's usual CC and MLO. So no view or thickness changes the choice."""
+    """Places at rest, which must suit the breast in each usual pose. So no view or thickness changes the choice."""
 
     def __init__(self, placed: Placed) -> None:
         breast, parenchyma = placed.breast, Parenchyma.of(placed.breast)
@@ -48,11 +50,13 @@ class RoomAtRest:
         ball[:, 2] = np.abs(ball[:, 2])
         self.points = (ball * parenchyma.semi_axes_mm).T
         scores = parenchyma.earliness(self.points)
-        edge = np.quantile(scores, 1 - max(breast.density, 0.06))
+        edge = np.quantile(scores, 1 - _EARLIEST)
         self.in_gland = _IN_FAT + special.expit(4 * (scores - edge))
         usual = [Placed.of(breast, AnatomicalSettings(view=view)) for view in ("CC", "MLO")]
-        self._in_views = np.array([view.from_rest(self.points) for view in usual])
-        self._depths_mm = np.min([view.depth_mm(at) for view, at in zip(usual, self._in_views, strict=True)], axis=0)
+        usual += [Placed.of(breast, AnatomicalSettings(view="ML")), Placed.of(breast, AnatomicalSettings(hanging=True))]
+        places = [view.from_rest(self.points) for view in usual]
+        self._in_views = np.array(places[:2])
+        self._depths_mm = np.min([view.depth_mm(at) for view, at in zip(usual, places, strict=True)], axis=0)
         self._taken: list[tuple[int, float]] = []
         self.largest_radius_mm = _LARGEST_RADIUS * breast.usual_thickness_mm
 

@@ -1,5 +1,7 @@
 """From a breast in a pose to its labels."""
 
+import functools
+
 import numpy as np
 from scipy import optimize
 
@@ -15,9 +17,9 @@ from deepvct.engine.phantoms.phantom import Phantom
 from deepvct.engine.volume import Grid
 
 _NODE_MM = 1.5
-_SAMPLED_ROWS = 2048
+_SAMPLED_ROWS, _FEW_ROWS, _MOST_STEPS = 2048, 144, 8
 _LEVELS = (-7.0, 9.0)
-_TOLERANCE = 0.005
+_CLOSE_ENOUGH, _TOLERANCE = 0.0005, 0.005
 _PLATE_ROUNDING_MM, _NIPPLE_FILLET_MM = 5.0, 3.0
 _AREOLA_MM, _AREOLA_THICKENING = 15.0, 0.9
 
@@ -94,18 +96,27 @@ def _level_for(density: float, anatomy: kernel.Anatomy, parenchyma: Parenchyma, 
     """Return the level at which evenly spread rows of the volume have a density."""
     tissues, (planes, height, _) = anatomical_tissues(), grid.shape
     gland, under_skin = np.transpose([(tissue.material.gland, tissue.is_under_skin) for tissue in tissues])
-    order = np.arange(_SAMPLED_ROWS) + 0.5
-    rows = (order / _SAMPLED_ROWS * planes).astype(int) * height + (order * 0.618034 % 1 * height).astype(int)
     achieved: dict[float, float] = {}
 
-    def excess(level: float) -> float:
+    def excess(level: float, count: int) -> float:
+        order = np.arange(count) + 0.5
+        rows = (order / count * planes).astype(int) * height + (order * 0.618034 % 1 * height).astype(int)
         labels = device.get(kernel.label_rows(anatomy, parenchyma.law(level), rows, grid.shape, device))
         counts = np.bincount(labels.ravel(), minlength=len(tissues))
-        achieved[level] = counts @ gland / max(counts @ under_skin, 1)
-        return float(np.log((achieved[level] + 1e-4) / density))
+        measured = float(counts @ gland / max(counts @ under_skin, 1))
+        achieved.update({level: measured} if count == _SAMPLED_ROWS else {})
+        return float(np.log((measured + 1e-4) / density))
 
-    if excess(_LEVELS[0]) < 0 < excess(_LEVELS[1]):
-        optimize.brentq(excess, *_LEVELS, xtol=0.01)
+    # A few rows find the level roughly, and its slope. Newton's steps on all the sampled rows then finish.
+    rough = functools.partial(excess, count=_FEW_ROWS)
+    ends = [rough(end) for end in _LEVELS]
+    level = optimize.brentq(rough, *_LEVELS, xtol=0.05) if ends[0] < 0 < ends[1] else _LEVELS[ends[0] < 0]
+    slope = max(rough(level + 0.5) - rough(level - 0.5), 0.02)
+    for _ in range(_MOST_STEPS):
+        step = float(np.clip(excess(level, _SAMPLED_ROWS) / slope, -1, 1))
+        if abs(achieved[level] - density) < _CLOSE_ENOUGH:
+            break
+        level -= step
     level = min(achieved, key=lambda tried: abs(achieved[tried] - density))
     if abs(achieved[level] - density) > _TOLERANCE:
         raise InputError(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 _TAIL_BLEND, _FOLD_BLEND_MM = 0.55, 14.0
-"""The first is a fraction of the half width."""
+"""The first is a fraction of the half width or the depth, whichever is greater."""
 _FOLD_LENGTH_MM = 24.0
 """How far below an oblique breast the belly is imaged."""
 _MOST_RECESS = 0.45
@@ -93,7 +93,7 @@ class Outline:
         recess, half_width = self.shape.recess_mm(z, self.thickness_mm), self.shape.half_width_mm
         tail = half_width * (self.chest.tail_depth + 0.3 * (self.chest.length - y / half_width)) - x - 0.8 * recess
         fold = self.chest.fold_depth_mm - x - 0.4 * recess
-        with_tail = smooth_maximum(body, tail + np.minimum(y, 0), _TAIL_BLEND * half_width)
+        with_tail = smooth_maximum(body, tail + np.minimum(y, 0), _TAIL_BLEND * max(half_width, self.shape.depth_mm))
         return smooth_maximum(with_tail, fold - np.maximum(y, 0), _FOLD_BLEND_MM)
 
     def muscle_edge_mm(self, y: np.ndarray) -> np.ndarray:
@@ -121,7 +121,9 @@ class Outline:
         low, high, depth = y.min() - 1, y.max() + 1, (x + self.muscle_edge_mm(y)).max() + 1
         if self.chest:
             low, high = low - _FOLD_LENGTH_MM, self.chest.length * self.shape.half_width_mm
-            depth = max(depth + 2, self.shape.half_width_mm * (self.chest.muscle_width + self.chest.tail_depth) + 10)
+            y, x = np.linspace(low, high, 40)[:, None], np.linspace(0, 2 * (depth + self.shape.half_width_mm), 300)
+            crest = np.array(self.shape.crest * (self.thickness_mm or 0))
+            depth = x[(self.surface(crest, y, x) > -2).any(axis=0)].max() + 1
         if self.thickness_mm is None:
             return np.array([-high, -high, 0]), np.array([high, high, depth])
         return np.array([0, low, 0]), np.array([self.thickness_mm, high, depth])

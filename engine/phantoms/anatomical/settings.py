@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from deepvct.engine.errors import InputError
 from deepvct.engine.phantoms.spec import PhantomGenerator
 from deepvct.engine.spec import Spec, Unused, setting
 
@@ -31,7 +32,7 @@ class _Patient(Spec):
         None, "Draw the density within one of Volpara's grades, which are cut at 4.5, 7.5 and 15.5%"
     )
     densities: Literal["yaffe", "volpara"] = setting(
-        "yaffe", "The survey whose densities are drawn: Yaffe's, with a median of 11%, or Volpara's, with 6%"
+        "yaffe", "The survey whose densities are drawn: Yaffe's, with a median of 9%, or Volpara's, with 6%"
     )
     volume_ml: float | None = setting(
         None, "Volume of the breast, with skin and without muscle; by default it is drawn", "mL", ge=80, le=3000
@@ -43,7 +44,7 @@ class _Patient(Spec):
         None, "Compress the same breast to this; by default to its usual thickness in that view", "mm", ge=20, le=110
     )
     thickness_ratio: float = setting(1.0, "Or compress it to this many times its usual thickness", ge=0.7, le=1.5)
-    skin_mm: float | None = setting(None, "Thickness of the skin; by default it is drawn", "mm", ge=0.5, le=4)
+    skin_mm: float | None = setting(None, "Thickness of the skin; by default it is drawn", "mm", ge=0.1, le=4)
     lesions_in: Literal["each", "one"] = setting(
         "each", "Whether each of a patient's breasts has the masses and clusters, or one that chance picks"
     )
@@ -61,6 +62,12 @@ class AnatomicalSettings(PhantomGenerator, _Patient):
         if self.density is not None and self.density_class is not None:
             raise ValueError("density and density_class both fix the density. Leave one out, or set it to null.")
         return self
+
+    def check(self, is_ct: bool) -> None:
+        if is_ct and not self.hanging:
+            raise InputError("A CT scanner takes a breast that is not compressed. Set phantom.hanging to true.")
+        if self.hanging and not is_ct:
+            raise InputError("A hanging breast needs a CT scanner, such as breast-ct. Or set phantom.hanging to false.")
 
     @property
     def places_by_view(self) -> bool:

@@ -98,11 +98,12 @@ def test_it_resumes_to_the_same_bytes_and_keeps_what_the_user_changed(pngs, tmp_
     ("changes", "options", "message"),
     [
         ({"seed": 1}, {}, "other settings"),
-        ({}, {"format": "dicom"}, "other settings"),
+        ({}, {"format": "dicom"}, "in the format png"),
         ({}, {"format": "jpeg"}, "no format 'jpeg'"),
         ({}, {"count": 0}, "count from 1"),
         ({}, {"count": None, "cases": ["7"]}, "is no case"),
         ({"presentation.synthetic_2d": True}, {}, "a mammogram has no planes"),
+        ({"factors": {}, "phantom.hanging": True}, {}, "needs a CT scanner"),
         ({"phantom.masses.placement": "middle"}, {}, "refers to one view"),
     ],
 )
@@ -148,7 +149,7 @@ def test_dicom_passes_dciodvfy_and_its_planes_are_sharp_where_the_mask_is(pngs, 
     assert ring == pytest.approx(middle, 0.15)
 
 
-def test_a_look_is_a_factor_and_nifti_states_the_side(tmp_path):
+def test_a_look_is_a_factor(tmp_path):
     generate(
         tmp_path, {"factors": {"presentation.look": ["hologic", "siemens"]}, "phantom.side": "right"}, format="nifti"
     )
@@ -159,14 +160,15 @@ def test_a_look_is_a_factor_and_nifti_states_the_side(tmp_path):
     assert (dark < 1300 < grey, hologic.GetSpacing()[0]) == (True, pytest.approx(0.56))
 
 
-def test_equalisation_flattens_a_thinning_edge_and_keeps_what_lies_in_it():
-    y, x = np.ogrid[-100:100:0.2, 0:110:0.2]
+@pytest.mark.parametrize("first_mm", [-100, -88], ids=["whole", "over the edge"])
+def test_equalisation_flattens_a_thinning_edge_and_keeps_what_lies_in_it(first_mm):
+    y, x = np.ogrid[first_mm:100:0.2, 0:110:0.2]
     depth = 90 - np.hypot(y, x)
     thickness_mm = 50 * np.sqrt(np.clip(depth / 14, 0, 1))
     discs = [np.hypot(y - at_y, x - at_x) < 2 for at_y, at_x in ((0, 40), (0, 83))]
     tissue_mm = equalise((0.05 * (thickness_mm + 3 * sum(discs))).astype(np.float32), 0.2, 50, 0).tissue_mm
     assert [np.median(tissue_mm[disc]) for disc in discs] == pytest.approx([3, 3], abs=0.4)
-    assert np.quantile(np.abs(tissue_mm[(depth > 2) & ~sum(discs).astype(bool)]), 0.99) < 1
+    assert np.quantile(np.abs(tissue_mm[(depth > 2) & (y > -70) & ~sum(discs).astype(bool)]), 0.99) < 1
     assert not tissue_mm[depth < -1].any()
 
 

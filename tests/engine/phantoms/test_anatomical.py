@@ -182,6 +182,7 @@ def test_lesions_arise_mostly_in_gland_and_leave_no_trace_when_removed():
     masses = {"count": 30, "shape": "circumscribed", "radius_mm": 1}
     phantom = grown(density=0.1, masses=masses)
     clean = phantom.without_lesions()
+    assert [k.centre_mm for k in grown(density=0.4, masses=masses).lesions] == [k.centre_mm for k in phantom.lesions]
     assert np.array_equal(clean.labels, grown(density=0.1).labels)
     assert gland_at(clean, np.array([lesion.centre_mm for lesion in phantom.lesions]).T).mean() > 0.2
 
@@ -230,3 +231,13 @@ def test_fixing_one_measure_leaves_the_patient_and_a_class_holds_its_densities()
     for name, (low, high) in list(DENSITY_CLASSES.items())[:3]:
         assert all(low < draw(seed, density_class=name).density < high for seed in range(40))
     assert grown(thickness_mm=33.3, view="MLO").thickness_mm == pytest.approx(33.3)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(seed=st.integers(0, 10**6), pose=st.sampled_from(list(POSES)))
+def test_the_grid_holds_the_whole_breast(seed, pose):
+    breast = placed(seed, **POSES[pose], volume_ml=None)
+    (low, high), surface = breast.bounds_mm, breast.pose.outline.surface
+    z, y, x = np.ix_(*(np.linspace(low[k], high[k], 60) for k in range(3)))
+    assert surface(z, y, high[2:]).max() < 0
+    assert pose in ("MLO", "ML") or surface(z, y[:, [0, -1]], x).max() < 0
