@@ -38,6 +38,10 @@ class Gallery(QListWidget):
         self.itemClicked.connect(lambda item: document.set_subject(self.row(item)))
         self.itemActivated.connect(lambda item: document.set_subject(self.row(item)))
 
+    def drop(self) -> None:
+        for case in range(_DRAWS):
+            self._helper.drop(f"draw {case}")
+
     def refresh(self) -> None:
         for case in range(_DRAWS):
             drawn = functools.partial(self._show, case)

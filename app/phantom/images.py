@@ -13,24 +13,25 @@ from deepvct.app.viewers.slices import CONTROLS, SliceView
 from deepvct.app.widgets import button, column, label, row, tick
 from deepvct.engine.imaging.geometry import scanner_kind
 from deepvct.engine.tasks.findings import OUTCOME_COLOURS
-from deepvct.engine.trial.files import make_trial
+from deepvct.engine.trial.files import load_trial, make_trial
 from deepvct.engine.trial.idle import without_idle_settings
 from deepvct.engine.trial.spec import Trial
 
-_STAND_INS = {
-    "mammography": {"preset": "hologic-2d", "detector": {"rows": 4096, "columns": 3328}},
-    "tomosynthesis": {"preset": "hologic-dimensions"},
-}
-"""The scanner that makes whichever of the two images the trial's own does not."""
 _TITLES = {"mammography": "Mammogram", "tomosynthesis": "Planes", "CT": "CT"}
 
 
 def trial_for(trial: Trial, scanner: str) -> Trial:
-    """Return a data set of the trial's own phantoms, without its factors, on a scanner of one kind."""
-    data = {"name": trial.name, "seed": trial.seed, "task": "data-set", "phantom": trial.phantom}
+    """Return a data set of the trial's own phantoms, without its factors, on a scanner of one kind.
+
+    If the trial's scanner is of another kind, the population's makes the mammogram, and the default one the planes.
+    """
+    population = load_trial("population")
+    data = {"name": trial.name, "seed": trial.seed, "task": population.task.kind, "phantom": trial.phantom}
     data["presentation"] = {} if scanner == "CT" else trial.presentation.model_dump(exclude={"synthetic_2d"})
     if scanner_kind(trial.system) != scanner:
-        return make_trial(data | {"system": _STAND_INS[scanner]})
+        return make_trial(
+            data | (population.model_dump(mode="json", include={"system"}) if scanner == "mammography" else {})
+        )
     own = without_idle_settings(trial).model_dump(
         mode="json", include={"system", "exposure", "physics", "reconstruction"}
     )
@@ -47,7 +48,7 @@ class BreastImages(QDialog):
         self.setWindowTitle(f"The images of {case}")
         self.views: dict[str, SliceView] = {}
         self.captions, self.save_buttons, panes = {}, {}, []
-        for urgency, scanner in enumerate(["CT"] if trial.system.is_ct else _STAND_INS):
+        for urgency, scanner in enumerate(["CT"] if trial.system.is_ct else ["mammography", "tomosynthesis"]):
             variant, title = trial_for(trial, scanner), _TITLES[scanner]
             self.views[scanner], self.captions[scanner] = SliceView(Link(self)), label("Imaging…", "quiet", wrap=True)
             self.views[scanner].outlines = True

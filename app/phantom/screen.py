@@ -57,6 +57,7 @@ class PhantomScreen(Screen):
         super().__init__()
         self._document, self._helper, self._slow = document, helper, slow
         self.preview: dict[str, Any] = {}
+        self._is_gallery_stale = False
         self._asked: tuple[Any, ...] = ()
         self._states: dict[str, Qt.CheckState] = {}
         self.link = Link(self)
@@ -158,7 +159,8 @@ class PhantomScreen(Screen):
         if not self.isVisible() or (wanted := (trial.seed, trial.phantom, subject)) == self._asked:
             return
         if self._asked[:2] != wanted[:2]:
-            self.gallery.refresh()
+            self._is_gallery_stale = True
+            self.gallery.drop()
         self._asked = wanted
         self._file.setVisible(isinstance(subject, PhantomFile))
         self.image_button.setVisible(isinstance(subject, int) and not trial.task.has_own_phantom)
@@ -180,6 +182,9 @@ class PhantomScreen(Screen):
     def _show(self, stage: int, preview: dict[str, Any]) -> None:
         if stage + 1 < len(_VOXELS_MM):
             self._ask(stage + 1)
+        if self._is_gallery_stale:  # It waits for the first preview, which then has the cores to itself.
+            self._is_gallery_stale = False
+            self.gallery.refresh()
         if preview["tissues"] != self.preview.get("tissues"):
             self._list_tissues(preview["tissues"])
         self.preview, measures, grid = preview, preview["measures"], preview["labels"].grid

@@ -24,6 +24,7 @@ from deepvct.engine.kernels.lobules import (
     RUN,
     from_seed,
     measure_lobules,
+    read_grain,
     unit_range,
 )
 from deepvct.engine.kernels.random import random_bits
@@ -50,7 +51,7 @@ THINNEST_CAPSULE = 0.7
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _GRAIN_SLOPE = np.float32(1.2)
 # The rest of the scratch array: each voxel's row of the law, its fibrosity, and the fractions that are found.
-_ROW, _FIBROSITY, _GLAND, _COARSE, _LIGAMENT, _SCRATCH = (lobules.SCRATCH + RUN * row for row in range(6))
+_ROW, _FIBROSITY, _GLAND, _COARSE, _LIGAMENT, _GAIN, _SCRATCH = (lobules.SCRATCH + RUN * row for row in range(7))
 _UNDECIDED = 255
 _ROWS_IN_TURN = 32
 _FAINTEST = np.float32(0.04)
@@ -198,18 +199,22 @@ def _parenchyma(
         work[_GLAND + i] *= max(work[_COARSE + i], work[BETWEEN + i])
 
 
-@weightless
-def _with_grain(tiling: Array, grain: Array, law: Array, work: Array, i: int) -> Array:
-    """Return the fraction of gland in a run's voxel: grain thins it between the lobules, and adds nodules."""
-    gland, row = work[_GLAND + i], np.uint32(work[_ROW + i])
-    gain = min(max(law[row, NODULE_GAIN], law[row, WISPS] * work[_FIBROSITY + i]), _ONE)
-    if gland <= 0 and gain < _FAINTEST:
-        return _ZERO
-    u, v = work[lobules.U + i] * tiling[3, 0] + tiling[3, 3], work[lobules.V + i] * tiling[3, 1] + tiling[3, 4]
-    w = work[lobules.W + i] * tiling[3, 2] + tiling[3, 5]
-    noise = read_tile(grain, GRAIN_SIDE, u, v, w) * np.float32(1 / GRAIN_UNITS)
-    gland *= max(unit_range(_HALF + _GRAIN_SLOPE * (noise + law[row, GRAIN_BIAS])), law[row, GRAIN_FLOOR])
-    return max(gland, gain * unit_range(noise + law[row, NODULE_BIAS]))
+@borrowing
+def _add_grain(tiling: Array, grain: Array, law: Array, work: Array, places: Array) -> None:
+    """Let grain thin a run's gland between the lobules, and add nodules and wisps."""
+    is_wanted = False
+    for i in range(RUN):
+        row = np.uint32(work[_ROW + i])
+        gain = min(max(law[row, NODULE_GAIN], law[row, WISPS] * work[_FIBROSITY + i]), _ONE)
+        work[_GAIN + i] = gain if (work[_GLAND + i] > 0) | (gain >= _FAINTEST) else _ZERO
+        is_wanted |= (work[_GLAND + i] > 0) | (gain >= _FAINTEST)
+    if not is_wanted:
+        return
+    read_grain(grain, tiling, work, places)
+    for i in range(RUN):
+        row, noise = np.uint32(work[_ROW + i]), work[BETWEEN + i]
+        kept = max(unit_range(_HALF + _GRAIN_SLOPE * (noise + law[row, GRAIN_BIAS])), law[row, GRAIN_FLOOR])
+        work[_GLAND + i] = max(work[_GLAND + i] * kept, work[_GAIN + i] * unit_range(noise + law[row, NODULE_BIAS]))
 
 
 @borrowing
@@ -263,11 +268,12 @@ def _label_row(
         if not is_needed:
             continue
         _parenchyma(line, steps, tiling, cells, law, first, end, work, seeds)
+        _add_grain(tiling, grain, law, work, seeds)
         for x in range(np.uint64(first), np.uint64(end)):
             if out[x] != _UNDECIDED:
                 continue
             i, block = np.int64(x) & (RUN - 1), x // np.uint64(BLOCK)
-            gland, ligament = _with_grain(tiling, grain, law, work, i), work[_LIGAMENT + i]
+            gland, ligament = work[_GLAND + i], work[_LIGAMENT + i]
             total, ladder = max(gland, ligament), LIGAMENT if ligament > gland else GLAND
             begins, ends = block_ends[block], block_ends[block + np.uint64(1)]
             if ends > begins:

@@ -1,4 +1,4 @@
-"""Fat lobules as Worley cells: how much of each voxel in a run lies between them, and in their walls.
+"""Fat lobules as Worley cells: how much of each voxel in a run lies between them, and in their walls; and its grain.
 
 A run's quantities lie in one scratch array at fixed offsets, so that the compiler can use vector instructions.
 """
@@ -6,7 +6,7 @@ A run's quantities lie in one scratch array at fixed offsets, so that the compil
 import numpy as np
 
 from deepvct.engine.kernels.jit import borrowing, weightless
-from deepvct.engine.kernels.tiles import CELL_SIDE, CELL_UNITS, CELLS, NEIGHBOURS
+from deepvct.engine.kernels.tiles import CELL_SIDE, CELL_UNITS, CELLS, GRAIN_SIDE, GRAIN_UNITS, NEIGHBOURS, blend
 from deepvct.engine.volume import Array
 
 RUN = 32
@@ -14,7 +14,7 @@ RUN = 32
 # between lobules reaches, and half the wall's thickness, both in cells. The next two are the results.
 U, V, W, REACH, HALF_WALL, BETWEEN, IN_WALL, _PLACE = (RUN * row for row in range(8))
 SCRATCH = _PLACE + 3 * RUN
-SEED_SCRATCH = (1 + NEIGHBOURS) * RUN
+SEED_SCRATCH = 8 * RUN
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _ROUNDING = np.float32(0.3 * CELL_UNITS)
@@ -102,3 +102,27 @@ def measure_lobules(cells: Array, tiling: Array, size: int, rise: Array, mm: Arr
         work[BETWEEN + i] = unit_range((work[REACH + i] - rounded) * inverse + _HALF)
         inside = min(wall + _HALF * ramp, half_wall) - max(wall - _HALF * ramp, -half_wall)
         work[IN_WALL + i] = max(inside, _ZERO) * inverse
+
+
+@borrowing
+def read_grain(grain: Array, tiling: Array, work: Array, corners: Array) -> None:
+    """Fill `BETWEEN` with the tile of grain at a run's places, interpolated trilinearly, in standard deviations."""
+    scales, offsets = (tiling[3, 0], tiling[3, 1], tiling[3, 2]), (tiling[3, 3], tiling[3, 4], tiling[3, 5])
+    wrap, one = np.uint32(GRAIN_SIDE - 1), np.uint32(1)
+    for axis in range(3):
+        for i in range(RUN):
+            position = work[U + axis * RUN + i] * scales[axis] + offsets[axis]
+            corners[axis * RUN + i], work[_PLACE + axis * RUN + i] = np.floor(position), position - np.floor(position)
+    for i in range(RUN):
+        z, y, x = np.uint32(corners[i]), np.uint32(corners[RUN + i]), np.uint32(corners[2 * RUN + i])
+        for corner in range(8):
+            up, over, out = np.uint32(corner) >> np.uint32(2), np.uint32(corner) >> one & one, np.uint32(corner) & one
+            corners[corner * RUN + i] = grain[z + up & wrap, y + over & wrap, x + out & wrap]
+    for i in range(RUN):
+        dz, dy, dx = work[_PLACE + i], work[_PLACE + RUN + i], work[_PLACE + 2 * RUN + i]
+        a, b = blend(corners[i], corners[RUN + i], dx), blend(corners[2 * RUN + i], corners[3 * RUN + i], dx)
+        c, d = (
+            blend(corners[4 * RUN + i], corners[5 * RUN + i], dx),
+            blend(corners[6 * RUN + i], corners[7 * RUN + i], dx),
+        )
+        work[BETWEEN + i] = blend(blend(a, b, dy), blend(c, d, dy), dz) * np.float32(1 / GRAIN_UNITS)

@@ -90,6 +90,7 @@ def test_a_trials_code_runs_only_once_the_user_agrees(window, tmp_path):
 def test_each_tool_asks_for_arguments_that_its_function_has(name):
     parameters = inspect.signature(getattr(engine, name)).parameters
     required = {key for key, each in parameters.items() if each.default is each.empty}
+    required -= {"trial"}  # It is the one that is open.
     assert required <= {each.argument for each in TOOLS[name].questions if not each.hint} <= set(parameters)
     assert {each.argument for each in TOOLS[name].questions} <= set(parameters)
 
