@@ -1,9 +1,10 @@
 """Make the parts of the manual that come from the program.
 
     python docs/generate.py                  writes settings.md
+    python docs/generate.py --population     also makes the sheet of anatomical breasts
     xvfb-run -s "-screen 0 1920x1080x24" python docs/generate.py --pictures SCRATCH
 
-The second also runs the density demo in the window, in SCRATCH, and takes the screenshots and the templates' pictures.
+The last also runs the density demo in the window, in SCRATCH, and takes the screenshots and the templates' pictures.
 SCRATCH/plane-spacing and SCRATCH/dose-and-angle must hold finished runs of those templates. --studies SCRATCH takes the
 pictures of the five other templates, from their finished runs in SCRATCH, and then of the Start screen.
 """
@@ -14,11 +15,13 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from deepvct import engine, resources
 from deepvct.engine import registry
+from deepvct.engine.presentation.spec import Presentation
 from deepvct.engine.registry import kind_of
 from deepvct.engine.spec import Spec
 from deepvct.engine.trial.cohort import Cohort
@@ -26,7 +29,7 @@ from deepvct.engine.trial.settings import settings_of
 
 DOCS = Path(__file__).parent
 _SECTIONS = {"cohort": Cohort, "phantom": engine.PhantomSpec, "system": engine.System, "exposure": engine.Exposure}
-_SECTIONS |= {"physics": engine.Physics, "reconstruction": engine.Reconstruction}
+_SECTIONS |= {"physics": engine.Physics, "reconstruction": engine.Reconstruction, "presentation": Presentation}
 _STUDY_VIEWS = {"risk-map": (0, 1, 2), "lesion-roi": (0, 2), "lesion-ct": (0, 1), "acr": (0, 1), "detection": (0, 1)}
 _INTRODUCTION = """# Settings
 
@@ -39,7 +42,9 @@ def settings_page() -> str:
     lines = [_INTRODUCTION]
     groups = {"task": "tasks", "models.NAME": "models"}
     plugins = [(key, registry.load(group, kind)) for key, group in groups.items() for kind in registry.kinds(group)]
-    for key, kind in (*_SECTIONS.items(), *plugins):
+    sections = list(_SECTIONS.items())
+    sections.insert(2, ("phantom", engine.AnatomicalSpec))
+    for key, kind in (*sections, *plugins):
         lines += _tables(key, kind, "##")
     return "\n".join(lines)
 
@@ -179,12 +184,52 @@ def _template_picture(review: Any, threshold: float) -> None:
     image.imsave(resources.catalogue("templates")["density"].with_suffix(".png"), framed)
 
 
+def take_population_pictures() -> None:
+    """Save a sheet of the first patients of the template population, and the template's own picture."""
+    import numpy as np
+    from PIL import Image
+
+    def image_of(case: int, changes: dict[str, Any]) -> list[Any]:
+        quick = {"factors": {}, "phantom.lesions_in": "each", "phantom.voxel_mm": 0.25}
+        return engine.image_breast(engine.load_trial("population", changes=quick | changes), f"test-{case:04}")
+
+    def fitted(plane: np.ndarray, size: tuple[int, int]) -> Image.Image:
+        picture = Image.fromarray((plane[::-1] >> 4).astype(np.uint8))
+        picture.thumbnail(size, Image.Resampling.LANCZOS)
+        return picture
+
+    sheet, tile = Image.new("L", (1800, 1860)), Image.new("L", (840, 440))
+    for case, (row, view) in product(range(6), enumerate(("CC", "MLO"))):
+        look = {"phantom.view": view, "presentation.look": "hologic" if case < 4 else "siemens"}
+        plane = image_of(case, look | {"presentation.binning": 2})[0].volume.data[0]
+        sheet.paste(fitted(plane, (300, 510)), (300 * case, 520 * row))
+        if case in (1, 2):
+            tile.paste(fitted(plane, (210, 420)), (210 * (2 * case - 2 + row), 10))
+    lesions = {"phantom.masses": {"count": 5, "shape": "each", "radius_mm": 6, "density_ratio": 1.02, "apart_mm": 20}}
+    lesions["phantom.calcifications"] = {"specks": 20, "speck_mm": 0.3, "radius_mm": 5, "variety": 0.8, "apart_mm": 14}
+    tomosynthesis = lesions | {"system": "hologic-dimensions", "presentation.synthetic_2d": True}
+    for place, view in enumerate(("MLO", "CC", "CC")):
+        planes, synthetic = image_of(6 + place, tomosynthesis | {"phantom.view": view})
+        for column, plane in enumerate((planes.volume.data[len(planes.volume.data) // 2], synthetic.volume.data[0])):
+            sheet.paste(fitted(plane, (300, 510)), (300 * (2 * place + column), 1040))
+    for column, mark in enumerate(planes.marks[:6]):
+        z, y, x = mark.first + np.array(mark.mask.shape) // 2
+        sheet.paste(
+            fitted(np.pad(planes.volume.data[z], 145)[y : y + 290, x : x + 290], (290, 290)), (300 * column, 1565)
+        )
+    sheet.save(DOCS / "pictures" / "population.jpg", quality=88)
+    tile.save(resources.catalogue("templates")["population"].with_suffix(".png"))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--pictures", type=Path, metavar="SCRATCH")
     parser.add_argument("--studies", type=Path, metavar="SCRATCH")
+    parser.add_argument("--population", action="store_true")
     asked = parser.parse_args()
     (DOCS / "settings.md").write_text(settings_page(), encoding="utf-8")
+    if asked.population:
+        take_population_pictures()
     if scratch := asked.pictures or asked.studies:
         os.environ["DEEPVCT_STATE"] = str(scratch.absolute() / "state")
         from deepvct.app.main import make_application
