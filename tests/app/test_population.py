@@ -40,4 +40,5 @@ def test_the_previewed_breast_is_imaged_and_saved_and_its_trial_makes_a_data_set
     click(go(window, "Trial"), "Make the data set…")
     click(dialog(window, "Make a data set"), "Start")
     until(lambda: not window.queue.is_busy)
-    assert len(list((tmp_path / "runs").glob("*/images/test-0000-L-CC/plane-*.png"))) > 20
+    (table,) = (tmp_path / "runs").glob("*/cases.csv")
+    assert len(list(table.parent.glob("images/test-0000-L-CC/plane-*.png"))) == pd.read_csv(table)["thickness_mm"][0]
