@@ -63,7 +63,7 @@ def _on_worker(version: str, folder: str, attempt: Callable[..., str | None], ar
     """A worker with another version, or without the run's folder, would write what nobody can trust or find."""
     if version != deepvct.__version__:
         raise DeepVctError(f"a worker has DeepVCT {deepvct.__version__}, not {version}; install the same on all")
-    if not Path(folder, "trial.yaml").is_file():
+    if not any(Path(folder, name).is_file() for name in ("run.json", "data-set.json")):
         raise DeepVctError(f"a worker does not see {folder}; put the run in a folder that all share")
     with _ONE_AT_A_TIME:
         return attempt(*arguments)
