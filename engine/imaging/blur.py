@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from deepvct.engine.imaging.components import Tube
 from deepvct.engine.imaging.geometry import ProjectionGeometry, travel_directions
-from deepvct.engine.imaging.spec import Physics, Tube
+from deepvct.engine.imaging.spec import Physics
 
 FREQUENCIES = np.linspace(0, 0.5, 129)
 """The frequencies at which responses are sampled, in cycles per pixel, up to the Nyquist frequency."""

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from deepvct.engine.imaging.blur import FREQUENCIES, aliased_power, shortest_taps
+from deepvct.engine.imaging.components import Detector
 from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.imaging.projection import Basis
-from deepvct.engine.imaging.spec import Detector, Physics, System
+from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.images import convolve, look_up, warp, white_noise

@@ -11,8 +11,9 @@ from scipy.optimize import nnls
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.blur import source_blur
+from deepvct.engine.imaging.components import Tube
 from deepvct.engine.imaging.geometry import ProjectionGeometry
-from deepvct.engine.imaging.spec import Physics, Tube
+from deepvct.engine.imaging.spec import Physics
 from deepvct.engine.imaging.spectrum import Spectrum
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.images import bin_pixels, convolve, warp

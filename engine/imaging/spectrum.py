@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from deepvct.engine.errors import InputError
-from deepvct.engine.imaging.spec import Plate, System, Tube
+from deepvct.engine.imaging.components import Plate, Tube
+from deepvct.engine.imaging.spec import System
 from deepvct.engine.materials import MATERIALS, Material, element
 
 MGY_PER_KEV_A_GRAM = 1.602177e-10

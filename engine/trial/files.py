@@ -9,7 +9,8 @@ from deepvct import resources
 from deepvct.engine.errors import InputError, suggest
 from deepvct.engine.formats.documents import dump_yaml, editable, parse_yaml, read_document
 from deepvct.engine.formats.files import require_new, write_text
-from deepvct.engine.imaging.spec import System, expand_system
+from deepvct.engine.imaging.spec import System
+from deepvct.engine.imaging.system_files import expand_system
 from deepvct.engine.spec import SpecError, parse
 from deepvct.engine.trial.cohort import draws_in
 from deepvct.engine.trial.idle import REPLACED, idle_settings

@@ -10,8 +10,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from deepvct.engine.imaging.components import material_defaults
 from deepvct.engine.imaging.geometry import scanner_kind
-from deepvct.engine.imaging.spec import System, material_defaults, preset_named
+from deepvct.engine.imaging.spec import System, preset_named
 from deepvct.engine.imaging.usage import unused_in_scan
 from deepvct.engine.registry import DEFAULT_KINDS
 from deepvct.engine.spec import Spec, SpecError, Unused, parse, unused_within

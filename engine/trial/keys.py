@@ -7,7 +7,8 @@ from typing import Any
 
 from deepvct.engine import registry
 from deepvct.engine.errors import InputError
-from deepvct.engine.imaging.spec import MATERIAL_DEFAULTS, System, material_defaults, preset_named, settings_of_material
+from deepvct.engine.imaging.components import MATERIAL_DEFAULTS, material_defaults, settings_of_material
+from deepvct.engine.imaging.spec import System, preset_named
 
 DRAWS = ("one_of", "between")
 KIND_KEYS = {"phantom.kind": "phantoms", "reconstruction.method": "reconstructions"}

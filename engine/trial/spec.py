@@ -11,7 +11,9 @@ from pydantic import Field, field_validator, model_validator
 
 from deepvct.engine import registry
 from deepvct.engine.errors import InputError, suggest
-from deepvct.engine.imaging.spec import MATERIAL_DEFAULTS, Exposure, Physics, System, expand_system
+from deepvct.engine.imaging.components import MATERIAL_DEFAULTS
+from deepvct.engine.imaging.spec import Exposure, Physics, System
+from deepvct.engine.imaging.system_files import expand_system
 from deepvct.engine.models.base import AnyModel, Learner, Model
 from deepvct.engine.presentation.spec import Presentation
 from deepvct.engine.reconstruction.built_in import Reconstruction

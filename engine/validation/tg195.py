@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from deepvct.engine.imaging.components import Detector, Plate
 from deepvct.engine.imaging.geometry import system_views
-from deepvct.engine.imaging.spec import Detector, Plate, Positions, System
+from deepvct.engine.imaging.spec import Positions, System
 from deepvct.engine.imaging.spectrum import Spectrum
 from deepvct.engine.imaging.transport import energy_imparted
 from deepvct.engine.kernels.device import Device
