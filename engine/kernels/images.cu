@@ -19,9 +19,12 @@ KERNEL convolve(i64 pixels, const float* image, i64 rows, i64 columns, const flo
                 float* out) {
     THREAD(pixel, pixels);
     const int at = along_y ? (int)pixel / (int)columns : (int)pixel % (int)columns;
-    const int last = (along_y ? rows : columns) - 1, stride = along_y ? columns : 1, reach = size / 2;
-    float total = 0;
-    for (int k = 0; k < size; k++) total += taps[k] * image[pixel + (clamp(at + k - reach, 0, last) - at) * stride];
+    const int count = along_y ? rows : columns, stride = along_y ? columns : 1;
+    float total = taps[at] * image[pixel];
+    for (int k = 1; k < size; k++) {
+        const float before = image[pixel - min(k, at) * stride], after = image[pixel + min(k, count - 1 - at) * stride];
+        total += taps[k * count + at] * (before + after);
+    }
     out[pixel] = total;
 }
 

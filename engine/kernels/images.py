@@ -35,16 +35,27 @@ def look_up(points: Array, table: Array, steps: np.ndarray, device: Device = CPU
     return out
 
 
-def convolve(image: Array, taps: Array, device: Device = CPU) -> Array:
+def convolve(image: Array, taps: np.ndarray, device: Device = CPU) -> Array:
     """Return an image filtered along both axes by an odd number of symmetric taps. Edge pixels are repeated."""
-    image, taps = device.put(image, np.float32), device.put(taps, np.float32)
+    one_side = np.asarray(taps)[len(taps) // 2 :, None]
+    down, across = (np.repeat(one_side, count, axis=1) for count in image.shape)
+    return convolve_varying(image, down, across, device)
+
+
+def convolve_varying(image: Array, down: np.ndarray, across: np.ndarray, device: Device = CPU) -> Array:
+    """Return an image under a separable, symmetric filter that changes from place to place. Edge pixels are repeated.
+
+    ``down`` is (taps, rows) and filters along y, and ``across`` is (taps, columns) and filters along x. Each holds the
+    central tap first, and then those on one side of it.
+    """
+    image, down, across = (device.put(array, np.float32) for array in (image, down, across))
     out = device.xp.empty_like(image)
     if isinstance(device, CudaDevice):
         half = device.xp.empty_like(image)
-        device.launch("images", "convolve", out.size, image, *image.shape, taps, len(taps), 1, half)
-        device.launch("images", "convolve", out.size, half, *image.shape, taps, len(taps), 0, out)
+        device.launch("images", "convolve", out.size, image, *image.shape, down, len(down), 1, half)
+        device.launch("images", "convolve", out.size, half, *image.shape, across, len(across), 0, out)
     else:
-        _convolve(image, taps, out)
+        _convolve(image, down, across, out)
     return out
 
 
@@ -155,35 +166,35 @@ def _look_up(points: Array, cells: Array, scales: Array, out: Array) -> None:
 
 
 @helper
-def _convolve_rows(image: Array, taps: Array, first: int, last: int, out: Array) -> None:
+def _convolve_rows(image: Array, down: Array, across: Array, first: int, last: int, out: Array) -> None:
     rows, columns = image.shape
-    half_width = len(taps) // 2
+    half_width = len(across) - 1
     padded = np.empty(columns + 2 * half_width, np.float32)
     middle = padded[half_width:]
     for y in range(first, last):
-        centre, weight = image[y], taps[half_width]
+        centre, weight = image[y], down[0, y]
         for x in range(columns):
             middle[x] = weight * centre[x]
-        for k in range(1, half_width + 1):
-            above, below, weight = image[max(y - k, 0)], image[min(y + k, rows - 1)], taps[half_width + k]
+        for k in range(1, len(down)):
+            above, below, weight = image[max(y - k, 0)], image[min(y + k, rows - 1)], down[k, y]
             for x in range(columns):
                 middle[x] += weight * (above[x] + below[x])
         padded[:half_width] = middle[0]
         middle[columns:] = middle[columns - 1]
-        line, weight = out[y], taps[half_width]
+        line, weights = out[y], across[0]
         for x in range(columns):
-            line[x] = weight * middle[x]
+            line[x] = weights[x] * middle[x]
         for k in range(1, half_width + 1):
-            left, right, weight = padded[half_width - k :], padded[half_width + k :], taps[half_width + k]
+            left, right, weights = padded[half_width - k :], padded[half_width + k :], across[k]
             for x in range(columns):
-                line[x] += weight * (left[x] + right[x])
+                line[x] += weights[x] * (left[x] + right[x])
 
 
 @threaded
-def _convolve(image: Array, taps: Array, out: Array) -> None:
+def _convolve(image: Array, down: Array, across: Array, out: Array) -> None:
     for band in prange(-(-len(image) // _BAND)):
         first = np.int64(band) * _BAND
-        _convolve_rows(image, taps, first, min(first + _BAND, len(image)), out)
+        _convolve_rows(image, down, across, first, min(first + _BAND, len(image)), out)
 
 
 @threaded

@@ -73,8 +73,8 @@ def _draw(state: np.uint64) -> tuple[np.uint64, Array, Array]:
 
 @borrowing
 def _launch(beam: Array, first: int, seed: int, slots: Array, batch: Array, states: Array) -> None:
-    """Start photons aimed uniformly over the field, each weighted by the solid angle there: its cosine cubed."""
-    sources, fields, energies = beam
+    """Start photons aimed uniformly over the field, each weighted by the heel and by its solid angle, cos³."""
+    sources, fields, energies, heel = beam
     view = np.uint64(first % len(sources))
     for k, slot in enumerate(slots):
         state, u, v = _draw(random_bits(seed, first + k))
@@ -84,8 +84,11 @@ def _launch(beam: Array, first: int, seed: int, slots: Array, batch: Array, stat
         scale = _ONE / np.sqrt(z * z + dy * dy + dx * dx)
         states[slot], u, _ = _draw(state)
         kev = energies[np.uint64(min(int(u * np.float32(len(energies))), len(energies) - 1))]
+        band = min(int(u * np.float32(heel.shape[0])), heel.shape[0] - 1)
+        direction = min(int((dx * scale + _ONE) * _HALF * np.float32(heel.shape[1])), heel.shape[1] - 1)
+        weight = (z * scale) ** 3 * heel[np.uint64(band), np.uint64(direction)]
         _set_ray(batch, slot, z, y, x, -z * scale, dy * scale, dx * scale)
-        batch[_at(_KEV, slot)], batch[_at(_WEIGHT, slot)] = kev, (z * scale) ** 3 * np.float32(TALLY_UNIT)
+        batch[_at(_KEV, slot)], batch[_at(_WEIGHT, slot)] = kev, weight * np.float32(TALLY_UNIT)
         batch[_at(_ALIVE, slot)], batch[_at(_VIEW, slot)] = _ONE, np.int32(view)
         view = np.uint64(0 if view == len(sources) - 1 else np.int64(view) + 1)
 

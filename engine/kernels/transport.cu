@@ -62,9 +62,9 @@ HELPER Vector turn(Vector d, float cosine, float share) {
 // One thread follows one photon.
 KERNEL transport(i64 threads, const u8* labels, const float* box_table, const float* sections, const float* majorants,
                  const float* cosines, const float* sources, const float* fields, const float* energies,
-                 const float* response, const float* layout, i64 nz, i64 ny, i64 nx, i64 box_count, i64 rows,
-                 i64 quantiles, i64 views, i64 energy_count, i64 angles, i64 cells_y, i64 cells_x, i64 seed,
-                 i64* doses, i64* scatter) {
+                 const float* heel, const float* response, const float* layout, i64 nz, i64 ny, i64 nx, i64 box_count,
+                 i64 rows, i64 quantiles, i64 views, i64 energy_count, i64 bands, i64 directions, i64 angles,
+                 i64 cells_y, i64 cells_x, i64 seed, i64* doses, i64* scatter) {
     THREAD(index, threads);
     const Box* boxes = (const Box*)box_table;
     const int view = index % views;
@@ -75,8 +75,11 @@ KERNEL transport(i64 threads, const u8* labels, const float* box_table, const fl
     Vector at = source;
     Vector d = {-at.z, field[0] + r.u * (field[2] - field[0]) - at.y, field[1] + r.v * (field[3] - field[1]) - at.x};
     d = along({0, 0, 0}, d, 1 / sqrtf(d.z * d.z + d.y * d.y + d.x * d.x));
-    const float weight = -d.z * d.z * d.z * TALLY_UNIT;
-    float kev = energies[min((int)(draw(state).u * energy_count), (int)energy_count - 1)], kerma = 0, alive = 1;
+    const float rank = draw(state).u;
+    const int band = min((int)(rank * bands), (int)bands - 1);
+    const int direction = min((int)((d.x + 1) * 0.5f * directions), (int)directions - 1);
+    const float weight = -d.z * d.z * d.z * heel[band * directions + direction] * TALLY_UNIT;
+    float kev = energies[min((int)(rank * energy_count), (int)energy_count - 1)], kerma = 0, alive = 1;
     bool scattered = false;
     int left = 0;
     while (kev > LOWEST_KEV) {

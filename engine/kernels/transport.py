@@ -19,6 +19,8 @@ from deepvct.engine.kernels.jit import threaded
 from deepvct.engine.kernels.photons import TALLY_UNIT, follow
 from deepvct.engine.volume import Array
 
+_ISOTROPIC = np.ones((1, 1))
+
 
 class Scene(NamedTuple):
     """The matter in the beam. Tables have a row per multiple of `photons.KEV_STEP`; positions are (z, y, x) in mm."""
@@ -40,7 +42,7 @@ class Scene(NamedTuple):
 
 
 class Beam(NamedTuple):
-    """Isotropic sources, which take turns, each collimated to a rectangle of the detector's plane."""
+    """Sources, which take turns, each collimated to a rectangle of the detector's plane."""
 
     sources: Array
     """(views, 3): the (z, y, x) of each source in mm."""
@@ -48,6 +50,8 @@ class Beam(NamedTuple):
     """(views, 4): low y, low x, high y and high x, in mm."""
     energies: Array
     """Equally likely photon energies in keV."""
+    heel: Array = _ISOTROPIC
+    """(energies, directions): the weight of a photon, for even bins of ``energies`` and of its x cosine, -1 to 1."""
 
 
 class Receptor(NamedTuple):
@@ -79,7 +83,7 @@ def transport(
     if isinstance(device, CudaDevice):
         doses, scatter = device.xp.zeros(views, np.int64), device.xp.zeros((views, *shape), np.int64)
         sizes = (*scene.labels.shape, len(scene.boxes), scene.sections.shape[1], scene.cosines.shape[3], views)
-        sizes += (len(beam.energies), receptor.response.shape[1], *shape)
+        sizes += (len(beam.energies), *beam.heel.shape, receptor.response.shape[1], *shape)
         device.launch("transport", "transport", views * photons, *scene, *beam, *receptor, *sizes, seed, doses, scatter)
     else:
         threads = get_num_threads()
@@ -100,6 +104,7 @@ def _transport(
     sources: Array,
     fields: Array,
     energies: Array,
+    heel: Array,
     response: Array,
     layout: Array,
     photons: int,
@@ -110,6 +115,6 @@ def _transport(
     threads = len(doses)
     for thread in prange(threads):
         scene = Scene(labels, boxes, sections, majorants, cosines)
-        beam, receptor = Beam(sources, fields, energies), Receptor(response, layout)
+        beam, receptor = Beam(sources, fields, energies, heel), Receptor(response, layout)
         first, last = photons * np.int64(thread) // threads, photons * (np.int64(thread) + 1) // threads
         follow(scene, beam, receptor, first, last, seed, (doses[thread], scatter[thread]))
