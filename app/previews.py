@@ -107,8 +107,8 @@ def outline_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
 def scan_preview(trial: Trial, subject: Subject) -> dict[str, Any]:
     """The ordinary chain, on coarser voxels and pixels and with fewer photons for the scatter."""
     from deepvct.engine.analysis.display import flatten, window
-    from deepvct.engine.imaging.exposure import scan_beam
     from deepvct.engine.imaging.scan import scan
+    from deepvct.engine.imaging.technique import scan_beam
     from deepvct.engine.reconstruction.methods import reconstruct, reconstruct_regions
     from deepvct.engine.tasks.acquisition import binned_projections
 

@@ -118,7 +118,9 @@ def simulate(
     )
     progress.advance()
     images = Projections(chosen.get(made.projections.counts), chosen.get(made.projections.flat), views)
-    geometry = Geometry(system, views, seated.grid, imported.world, reconstruction, kvp, physics.scatter)
+    geometry = Geometry(
+        system, views, seated.grid, imported.world, reconstruction, kvp, physics.scatter, made.projections.saturation
+    )
     write_projections(out / "projections", images, geometry)
     for volume in planes:
         write_volume(out / "reconstruction.nii.gz", volume, imported.world, geometry.note())

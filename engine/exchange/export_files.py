@@ -13,6 +13,7 @@ from deepvct.engine.formats.volumes import OUR_WORLD, World, write_volume
 from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import ProjectionGeometry
 from deepvct.engine.imaging.spec import System
+from deepvct.engine.imaging.technique import choose_tube
 from deepvct.engine.volume import Grid, Volume
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def technique_for(
 
     return Technique(
         **{name: exposure[name] for name in ("kvp", "mas", "hvl_mm_al", "air_kerma_mgy", "mgd_mgy")},
-        **system.tube.model_dump(include={"anode", "filter", "filter_mm"}),
+        **choose_tube(system, thickness_mm).model_dump(include={"anode", "filter", "filter_mm"}),
         thickness_mm=thickness_mm,
         support_height_mm=system.support_height_mm,
         pivot_mm=getattr(system.path, "pivot_mm", 0.0),
@@ -111,8 +112,6 @@ def _centred(projected: Projections) -> tuple[list[np.ndarray], ProjectionGeomet
     )
     lead, beside = round(rows - 2 * above), max(round(-inner), 0)
     padding = ((max(lead, 0), max(-lead, 0)), (beside, 0))
-    transmissions = (
-        counts / np.maximum(flat, 1e-30) for counts, flat in zip(projected.counts, projected.flat, strict=True)
-    )
+    transmissions = (projected.unsaturated(view) / np.maximum(flat, 1e-30) for view, flat in enumerate(projected.flat))
     whole = views.cropped((-max(lead, 0), -beside), (rows + abs(lead), columns + beside))
     return [np.pad(image, padding, constant_values=1) for image in transmissions], whole

@@ -38,6 +38,8 @@ class Geometry:
     kvp: float | None = None
     has_scatter: bool = True
     """CT's corrections need these two."""
+    saturation: float | None = None
+    """As in `Projections`, for files that hold electrons."""
 
     def note(self, method: str | None = None) -> str:
         """The technique of a reconstruction of these projections, for its file's header."""
@@ -53,7 +55,7 @@ class Geometry:
             "object": {"low_zyx_mm": self.box.low_mm.tolist(), "size_zyx_mm": self.box.size_mm.tolist()},
             "world": self.world.plain(),
             "reconstruction": self.reconstruction.model_dump(mode="json"),
-            "beam": {"kvp": self.kvp, "has_scatter": self.has_scatter},
+            "beam": {"kvp": self.kvp, "has_scatter": self.has_scatter, "saturation": self.saturation},
         }
 
     @classmethod

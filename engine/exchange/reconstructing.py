@@ -94,7 +94,9 @@ def reconstruct_files(
         if thickness_mm or spacing_mm:
             raise InputError("The files record their exact geometry. To change it, add --geometry system.")
         hanging = stack.headers.hanging or Hanging()
-        made = Projections(hanging.apply(counts), hanging.apply(air), layout.views, layout.has_scatter)
+        made = Projections(
+            hanging.apply(counts), hanging.apply(air), layout.views, layout.has_scatter, layout.saturation
+        )
     elif scanner and scanner.is_ct:
         raise InputError(
             "CT projections are reconstructed only with the geometry that simulate writes. Give its folder."

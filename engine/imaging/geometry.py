@@ -11,6 +11,7 @@ import numpy as np
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.spec import Arc, Exposure, Line, Orbit, Positions, System
 from deepvct.engine.kernels.device import CPU, Device
+from deepvct.engine.spec import Spec
 from deepvct.engine.volume import Array, Grid
 
 _MARGIN_MM = 3.0
@@ -116,6 +117,15 @@ class ProjectionGeometry:
         total = down[view, :, None] + across[view]
         return device.xp.sqrt(total, out=total)
 
+    @functools.cached_property
+    def slopes(self) -> list[np.ndarray]:
+        """The tangents of the rays' angles to the detector's normal: (views, rows) along y, and (views, columns)."""
+        parts = []
+        for steps, count in zip((self.row_step, self.column_step), self.shape, strict=True):
+            first = ((self.corner - self.source) * steps).sum(axis=1, keepdims=True) / self.pixel_mm
+            parts.append((first + (np.arange(count) + 0.5) * self.pixel_mm) / self.source_distances[:, None])
+        return parts
+
     def source_distance(self, view: int) -> float:
         return float(self.source_distances[view])
 
@@ -132,12 +142,7 @@ def _secant_parts(views: ProjectionGeometry, device: Device) -> list[Array]:
 
     They are cached on the device.
     """
-    parts = []
-    for steps, count in zip((views.row_step, views.column_step), views.shape, strict=True):
-        first = ((views.corner - views.source) * steps).sum(axis=1, keepdims=True) / views.pixel_mm
-        across = first + (np.arange(count) + 0.5) * views.pixel_mm
-        parts.append(device.put((across / views.source_distances[:, None]) ** 2 + 0.5, np.float32))
-    return parts
+    return [device.put(slopes**2 + 0.5, np.float32) for slopes in views.slopes]
 
 
 def source_positions(system: System) -> np.ndarray:
@@ -206,10 +211,17 @@ def orbiting(view: ProjectionGeometry, system: System) -> ProjectionGeometry:
 def central_view(system: System, exposure: Exposure) -> tuple[System, Exposure]:
     """Return the system and exposure for the most nearly overhead view alone, with its part of the scan's exposure."""
     views = system_views(system)
-    aec = system.aec.model_copy(update={"reference_mgy": system.aec.reference_mgy / len(views)})
+
+    def per_view(settings: Spec, *names: str) -> dict[str, float]:
+        return {name: value / len(views) for name in names if (value := getattr(settings, name))}
+
+    table = system.aec.table and tuple(
+        row.model_copy(update=per_view(row, "mas", "mgd_mgy")) for row in system.aec.table
+    )
+    aec = system.aec.model_copy(update=per_view(system.aec, "reference_mgy") | {"table": table})
     path = Positions(xyz_mm=(tuple(views.source[views.central, ::-1].tolist()),))
-    per_view = {name: value / len(views) for name in ("mas", "mgd_mgy") if (value := getattr(exposure, name))}
-    return system.model_copy(update={"path": path, "aec": aec}), exposure.model_copy(update=per_view)
+    exposure = exposure.model_copy(update=per_view(exposure, "mas", "mgd_mgy", "patient_motion_mm"))
+    return system.model_copy(update={"path": path, "aec": aec}), exposure
 
 
 def scanner_kind(system: System) -> str:

@@ -81,12 +81,19 @@ def orbit_dose(phantom: Phantom, system: System, beam: Spectrum, seed: int, devi
 
 
 def orbit_scatter(
-    phantom: Phantom, system: System, beam: Spectrum, physics: Physics, seed: int, device: Device = CPU
+    phantom: Phantom,
+    system: System,
+    beam: Spectrum,
+    physics: Physics,
+    seed: int,
+    device: Device = CPU,
+    effort: float = 1.0,
 ) -> Scatter:
     """Return the scatter in every view, interpolated between Monte Carlo estimates at four quarter turns."""
     physics = physics.model_copy(update={"photons": physics.photons // 4})
     quarters = [
-        estimate_scatter(*_facing(phantom, k, system, device), beam, physics, seed + 100 * k, device) for k in range(4)
+        estimate_scatter(*_facing(phantom, k, system, device), beam, physics, seed + 100 * k, device, effort)
+        for k in range(4)
     ]
     views = orbiting(quarters[0].views, system)
     apart = np.abs((4 * np.arange(len(views))[:, None] / len(views) - np.arange(4) + 2) % 4 - 2)

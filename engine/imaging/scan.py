@@ -4,27 +4,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deepvct.engine.errors import InputError
 from deepvct.engine.imaging import orbit
-from deepvct.engine.imaging.detector import Projections, Response, detect
+from deepvct.engine.imaging.detector import Projections, detect, saturation_kev_per_mm2
 from deepvct.engine.imaging.exposure import (
     Record,
-    automatic_mas,
     check_load,
-    choose_kvp,
-    incident_beam,
+    has_standard_breast,
+    mas_by_thickness,
     mas_for_dose,
-    scan_beam,
+    reference_signal,
+    standard_dose,
+    thick_part_signal,
 )
-from deepvct.engine.imaging.geometry import on_support, views_of
-from deepvct.engine.imaging.projection import add_sheets, fit_basis, project, thickest_mm
-from deepvct.engine.imaging.scatter import estimate_scatter
+from deepvct.engine.imaging.geometry import ProjectionGeometry, on_support, views_of
+from deepvct.engine.imaging.movement import Drift, Wedge
+from deepvct.engine.imaging.projection import Basis, add_sheets, fit_basis, project, thickest_mm
+from deepvct.engine.imaging.response import Response
+from deepvct.engine.imaging.scatter import estimate_scatter, scatter_effort
 from deepvct.engine.imaging.spec import Exposure, Physics, System
+from deepvct.engine.imaging.spectrum import Spectrum
+from deepvct.engine.imaging.technique import choose_kvp, incident_beam, scan_beam
 from deepvct.engine.imaging.transport import glandular_dose
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.random import draw_seed
 from deepvct.engine.phantoms.phantom import Phantom
 from deepvct.engine.stages import Stages
-from deepvct.engine.volume import Array, Volume
+from deepvct.engine.volume import Array, Grid, Volume
+
+_SHAPING_SCATTER = ("scatter", "photons", "partial_absorption", "fluorescence", "heel_effect")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +53,7 @@ def scan(
     physics: Physics = Physics(),
     device: Device = CPU,
     stages: Stages | None = None,
+    window: Grid | None = None,
 ) -> Scan:
     """Simulate a mammogram, a tomosynthesis scan or a CT scan of a phantom.
 
@@ -64,6 +73,8 @@ def scan(
         Where to compute, as from `choose_device`. The default is the CPU.
     stages : Stages, optional
         A cache of intermediate results. Scans of one phantom with equal ``rng`` may pass the same one to share work.
+    window : Grid, optional
+        A box in the phantom's frame. Only its shadow is imaged, which is quicker; the whole phantom still scatters.
 
     Returns
     -------
@@ -88,57 +99,85 @@ def scan(
     >>> len(result.projections.counts), result.exposure.kvp
     (3, 35.0)
     """
-    stages = stages or Stages()
+    stages, thickness_mm = stages or Stages(), phantom.thickness_mm
     coarse_seed, dose_seed, scatter_seed, noise_seed = (draw_seed(rng) // 2 for _ in range(4))
-    views = views_of(phantom.grid, system)
-    kvp = choose_kvp(system, exposure, phantom.thickness_mm)
-    beam = stages.once("spectrum", (system, kvp), lambda: scan_beam(system, kvp, phantom.thickness_mm))
+    views, middle_mm = views_of(window or phantom.grid, system), system.support_height_mm + thickness_mm / 2
+    drift_mm, tilt_deg = (
+        exposure.patient_motion_mm * physics.patient_motion,
+        system.paddle_tilt_deg * physics.paddle_tilt,
+    )
+    drift = Drift.drawn(drift_mm, middle_mm, rng) if drift_mm and not system.is_ct else None
+    wedge = None if system.is_ct else Wedge.of(phantom, tilt_deg)
+    kvp, has_heel = choose_kvp(system, exposure, thickness_mm), physics.heel_effect
+    beam = stages.once("spectrum", (system, kvp, has_heel), lambda: scan_beam(system, kvp, thickness_mm, has_heel))
 
     def cast_shadows() -> tuple[Array, Response]:
-        materials = [tissue.material for tissue in phantom.tissues]
-        materials += [material for sheet in phantom.sheets for material in (sheet.material, sheet.displaced)]
-        basis, placed = fit_basis(materials, beam), on_support(phantom.grid, system)
-        tissue_weights, sheet_weights = np.split(basis.weights, [len(phantom.tissues)])
-        if system.is_ct:
-            thickness = orbit.project_orbit(phantom.labels, placed, tissue_weights, views, system, physics, device)
-        else:
-            thickness = project(phantom.labels, placed, tissue_weights, views, system.tube, physics, device)
-        sheets = [
-            Volume(sheet.thickness_mm.data, on_support(sheet.thickness_mm.grid, system)) for sheet in phantom.sheets
-        ]
-        add_sheets(thickness, sheets, sheet_weights[0::2] - sheet_weights[1::2], views, system.tube, physics, device)
-        return thickness, Response.of(beam, system, physics, basis, thickest_mm(thickness, device))
+        rays = drift.seen_from_breast(views) if drift else views
+        thickness, basis = _project_phantom(phantom, beam, rays, system, physics, device)
+        if wedge:
+            wedge.stretch_paths(thickness, views, middle_mm, device)
+        return thickness, Response(beam, system, physics, basis, thickest_mm(thickness, device), thickness_mm)
 
-    def find_doses() -> list[float | None]:
+    def standard_per_mas(kvp: float, thickness_mm: float) -> float:
+        return standard_dose(system, has_heel, kvp, thickness_mm, device=device)
+
+    def find_doses() -> dict[str, float | None]:
         dose = orbit.orbit_dose if system.is_ct else glandular_dose
-        return [dose(breast, system, beam, dose_seed, device) for breast in (coarse, coarse.made_uniform(device))]
+        return {
+            "own": dose(pressed, system, beam, dose_seed, device),
+            "uniform": dose(pressed.made_uniform(device), system, beam, dose_seed, device),
+            "standard": standard_per_mas(kvp, thickness_mm) if has_standard_breast(system, thickness_mm) else None,
+        }
 
-    find_scatter = orbit.orbit_scatter if system.is_ct else estimate_scatter
-    thickness, response = stages.once("projection", (system, kvp, physics), cast_shadows)
+    thickness, response = stages.once("projection", (system, kvp, physics, drift, window), cast_shadows)
     coarse = stages.once("coarse copy", None, lambda: phantom.coarse(coarse_seed, device))
-    phantom_dose, uniform_dose = stages.once("dose", (system, kvp), find_doses)
+    pressed = wedge.applied_to(coarse, device) if wedge else coarse
+    per_mas = stages.once("dose", (system, kvp, has_heel, wedge), find_doses)
+    signal = thick_part_signal(thickness, response, views, device)
+    if exposure.mas is not None:
+        control, mas = "manual", exposure.mas
+    elif exposure.mgd_mgy is not None:
+        control, mas = f"dose to the {exposure.dose_to} breast", mas_for_dose(exposure, per_mas)
+    elif system.is_ct:
+        control, mas = "automatic", mas_for_dose(Exposure(mgd_mgy=system.aec.reference_mgy), per_mas)
+    else:
+        listed = mas_by_thickness(system, kvp, thickness_mm, standard_per_mas)
+        control, mas = "automatic", listed or reference_signal(system, physics, standard_per_mas) / signal
+    check_load(mas, system, kvp, thickness_mm)
+    if signal * mas / len(views) / views.source_distance(views.central) ** 2 > saturation_kev_per_mm2(system, physics):
+        raise InputError(
+            f"{mas:,.4g} mAs saturates the detector even behind the thick part of the object. Lower the exposure, or "
+            "switch physics.saturation off."
+        )
+    doses_mgy = [dose and dose * mas for dose in (per_mas["own"], per_mas["uniform"], per_mas["standard"])]
+    find_scatter = orbit.orbit_scatter if system.is_ct else estimate_scatter
+    effort = scatter_effort(system, doses_mgy[1] or doses_mgy[2])
     scatter = stages.once(
         "scatter",
-        (system, kvp, physics.scatter, physics.photons, physics.partial_absorption),
-        lambda: find_scatter(coarse, system, beam, physics, scatter_seed, device) if physics.scatter else None,
+        (system, kvp, wedge, effort, [getattr(physics, name) for name in _SHAPING_SCATTER]),
+        lambda: find_scatter(pressed, system, beam, physics, scatter_seed, device, effort) if physics.scatter else None,
     )
 
     def expose() -> Scan:
-        if exposure.mas is not None:
-            control, mas = "manual", exposure.mas
-        elif exposure.mgd_mgy is not None:
-            control = f"dose to the {exposure.dose_to} breast"
-            mas = mas_for_dose(exposure, phantom_dose, uniform_dose)
-        elif system.is_ct:
-            control = "automatic"
-            mas = mas_for_dose(Exposure(mgd_mgy=system.aec.reference_mgy), phantom_dose, uniform_dose)
-        else:
-            control, mas = "automatic", automatic_mas(thickness, response, views, system, device)
-        check_load(mas, system, kvp)
-        hvl, kerma = incident_beam(system, kvp, phantom.thickness_mm)
-        doses_mgy = phantom_dose and phantom_dose * mas, uniform_dose and uniform_dose * mas
-        record = Record(control, kvp, mas, hvl, kerma * mas, *doses_mgy)
-        images = detect(thickness, response, scatter, views, mas, system.detector, physics, noise_seed, device)
-        return Scan(images, record, coarse.measures(device))
+        hvl, kerma = incident_beam(system, kvp, thickness_mm)
+        images = detect(thickness, response, scatter, views, mas, system, physics, noise_seed, device, drift)
+        return Scan(images, Record(control, kvp, mas, hvl, kerma * mas, *doses_mgy), coarse.measures(device))
 
-    return stages.once("detector", (system, exposure, physics), expose)
+    return stages.once("detector", (system, exposure, physics, window), expose)
+
+
+def _project_phantom(
+    phantom: Phantom, beam: Spectrum, views: ProjectionGeometry, system: System, physics: Physics, device: Device
+) -> tuple[Array, Basis]:
+    """Return the (views, 2, rows, columns) mm of two basis materials along each ray, and those materials."""
+    materials = [tissue.material for tissue in phantom.tissues]
+    materials += [material for sheet in phantom.sheets for material in (sheet.material, sheet.displaced)]
+    basis, placed = fit_basis(materials, beam), on_support(phantom.grid, system)
+    tissue_weights, sheet_weights = np.split(basis.weights, [len(phantom.tissues)])
+    if system.is_ct:
+        thickness = orbit.project_orbit(phantom.labels, placed, tissue_weights, views, system, physics, device)
+    else:
+        thickness = project(phantom.labels, placed, tissue_weights, views, system.tube, physics, device)
+    sheets = [Volume(sheet.thickness_mm.data, on_support(sheet.thickness_mm.grid, system)) for sheet in phantom.sheets]
+    add_sheets(thickness, sheets, sheet_weights[0::2] - sheet_weights[1::2], views, system.tube, physics, device)
+    return thickness, basis

@@ -13,7 +13,7 @@ from deepvct import resources
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.components import Aec, AntiScatterGrid, Detector, Plate, Tube
 from deepvct.engine.imaging.system_files import LONGEST_NAME, expand_system
-from deepvct.engine.spec import Spec, Unused, differences, parse, setting
+from deepvct.engine.spec import Spec, Unused, differences, parse, setting, stored_form
 
 MAX_VIEWS = 200
 
@@ -86,6 +86,9 @@ class System(Spec):
     tube: Tube = setting(Tube(), "X-ray tube")
     detector: Detector = setting(Detector(), "Detector")
     paddle: Plate = setting(Plate(), "Compression paddle")
+    paddle_tilt_deg: float = setting(
+        0.0, "Slope of the paddle on a breast, down toward the nipple", "°", neutral=0, ge=0, le=10
+    )
     support: Plate = setting(Plate(material="carbon-fibre", thickness_mm=1.0), "Breast support")
     grid: AntiScatterGrid | None = setting(None, "Anti-scatter grid")
     aec: Aec = setting(Aec(), "Automatic exposure control")
@@ -103,7 +106,9 @@ class System(Spec):
     @property
     def fingerprint(self) -> str:
         """A short hash, equal for systems that give the same image at the same exposure, whatever their names."""
-        settings = self.model_dump_json(exclude={"name", "aec"})
+        settings = json.dumps(stored_form(self, ("name", "aec")))
+        if tubes := [row.fitted_to(self.tube) for row in self.aec.table or ()]:
+            settings += "".join(dict.fromkeys(tube.model_dump_json() for tube in tubes if tube != self.tube))
         return hashlib.sha256(settings.encode()).hexdigest()[:6]
 
     @property
@@ -122,8 +127,12 @@ class System(Spec):
 
     def unused(self) -> Iterator[Unused]:
         if self.is_ct:
-            yield Unused("support_height_mm paddle support", "in CT the breast hangs free, on the axis")
+            yield Unused("support_height_mm paddle paddle_tilt_deg support", "in CT the breast hangs free, on the axis")
             yield Unused("tube.motion_mm detector.tilt_deg", "neither is modelled in CT")
+            yield Unused("aec.doubling_mm aec.table", "in CT every breast gets the reference dose")
+        for name in ("anode", "filter", "filter_mm"):
+            if self.aec.table and not self.is_ct and all(getattr(row, name) is not None for row in self.aec.table):
+                yield Unused(f"tube.{name}", "system.aec.table gives it")
 
 
 class Exposure(Spec):
@@ -132,8 +141,13 @@ class Exposure(Spec):
     kvp: float | None = setting(None, "Tube voltage; by default the system's for the thickness", "kV", ge=20, le=120)
     mas: float | None = setting(None, "Charge for the whole scan", "mAs", gt=0, le=100_000)
     mgd_mgy: float | None = setting(None, "Mean glandular dose to aim at", "mGy", gt=0, le=1000)
-    dose_to: Literal["uniform", "own"] = setting(
-        "uniform", "Whose dose that is: a uniform breast of the same outline and gland share, or the phantom's own"
+    dose_to: Literal["uniform", "own", "standard"] = setting(
+        "uniform",
+        "Whose dose that is: a uniform breast of the same outline and gland share, the phantom's own, or Dance's "
+        "standard breast of its thickness",
+    )
+    patient_motion_mm: float = setting(
+        0.0, "Drift of the breast during the scan, level and in a random direction", "mm", neutral=0, ge=0, le=10
     )
 
     @model_validator(mode="after")
@@ -151,21 +165,39 @@ class Physics(Spec):
     """Each effect can be switched off, and so can be a factor."""
 
     scatter: bool = setting(True, "Scattered radiation, by Monte Carlo")
-    photons: int = setting(2_200_000, "Photons that the scatter estimate follows, over all views", ge=10_000, le=10**11)
+    photons: int = setting(
+        2_200_000,
+        "Photons that the scatter estimate follows in all; more in tomosynthesis above 1.5 mGy",
+        ge=10_000,
+        le=10**11,
+    )
     quantum_noise: bool = setting(True, "Noise from the number of photons and the spread of their energies")
     swank_noise: bool = setting(True, "Extra quantum noise from the converter's gain")
     electronic_noise: bool = setting(True, "Noise from the read-out")
-    partial_absorption: bool = setting(True, "The converter misses some photons, more at high energy")
+    partial_absorption: bool = setting(True, "The detector misses some photons, more at high energy")
     detector_blur: bool = setting(True, "The converter's MTF, and the noise correlation that goes with it")
     pixel_aperture: bool = setting(True, "A pixel averages over its area; otherwise it samples its centre")
     focal_spot_blur: bool = setting(True, "Blur from the size of the focal spot")
     motion_blur: bool = setting(True, "Blur from the tube's travel during each view")
+    heel_effect: bool = setting(True, "The beam weakens and hardens away from the chest wall", neutral=False)
+    oblique_incidence: bool = setting(
+        True, "Slanted rays cross more of the plates and the converter, and are blurred in it", neutral=False
+    )
+    fluorescence: bool = setting(True, "The converter's K x-rays escape, or are absorbed nearby", neutral=False)
+    lag: bool = setting(True, "Part of each view's signal shows again in the next", neutral=False)
+    fixed_pattern_noise: bool = setting(True, "Each element keeps the same error of gain", neutral=False)
+    saturation: bool = setting(True, "The signal stops at the top of the detector's range", neutral=False)
+    quantisation: bool = setting(True, "The read-out rounds the signal to its bits", neutral=False)
+    paddle_tilt: bool = setting(True, "A tilted paddle thins the breast toward the nipple", neutral=False)
+    patient_motion: bool = setting(True, "The breast drifts within and between the views", neutral=False)
 
     def unused(self) -> Iterator[Unused]:
         if not self.scatter:
             yield Unused("photons", "physics.scatter is off")
         if not self.quantum_noise:
-            yield Unused("swank_noise", "physics.quantum_noise is off", may_be_set=True)
+            yield Unused("swank_noise fixed_pattern_noise", "physics.quantum_noise is off", may_be_set=True)
+        if not self.electronic_noise:
+            yield Unused("quantisation", "physics.electronic_noise is off", may_be_set=True)
 
 
 def technique_of(system: System, kvp: float | None, thickness_mm: float | None, method: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from deepvct.engine.imaging.detector import absorbed_kev
+from deepvct.engine.imaging.converter import absorbed_kev
 from deepvct.engine.imaging.geometry import ProjectionGeometry, on_support, source_positions, system_views
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import MGY_PER_KEV_A_GRAM, Spectrum
@@ -19,7 +19,8 @@ from deepvct.engine.phantoms.phantom import Phantom
 _QUANTILES = 129
 _COSINES = (np.arange(32) + 0.5) / 32
 _ENERGY_BANDS = 4
-_AROUND_DENSITY = 0.4
+_HEEL_BANDS, _HEEL_SINES = 32, (np.arange(512) + 0.5) / 256 - 1
+_AROUND_DENSITY, _AROUND_PATH = 0.5, 0.3
 _DOSE_PHOTONS = 150_000
 _NO_RECEPTOR = np.array([0, 0, 1, 0, 0])
 
@@ -47,11 +48,14 @@ def scatter_tally(
     by_place[1:] *= _AROUND_DENSITY
     energies = beam.quantiles(4096)
     passing = np.exp(-MATERIALS["adipose"].attenuation(energies) * phantom.thickness_mm)
-    by_energy = np.sqrt((energies**2 * passing).reshape(_ENERGY_BANDS, -1).mean(axis=1))
-    photon_fractions = np.outer(by_place / by_place.sum(), by_energy / by_energy.sum())
+    # What scatters beside the breast need not pass through it, so there the low energies count too.
+    passing = np.array([passing, *[passing**_AROUND_PATH] * (len(fields) - 1)])
+    by_energy = np.sqrt((energies**2 * passing).reshape(len(fields), _ENERGY_BANDS, -1).mean(axis=2))
+    photon_fractions = by_place[:, None] / by_place.sum() * by_energy / by_energy.sum(axis=1, keepdims=True)
     bands, tally = energies.reshape(_ENERGY_BANDS, -1), np.zeros((len(cells), *cells.shape))
+    heels = [device.put(_heel_weights(beam, band), np.float32) for band in bands]
     for offset, (place, band) in enumerate(np.argwhere(photon_fractions > 0)):
-        rays = Beam(cells.source, fields[place], bands[band])
+        rays = Beam(cells.source, fields[place], bands[band], heels[band])
         count = photon_fractions[place, band] * physics.photons / len(cells)
         tally += transport(scene, rays, receptor, cells.shape, math.ceil(count), seed + offset, device)[1]
     return tally * beam.photons.sum() / (_ENERGY_BANDS * cells.pixel_mm**2)
@@ -64,9 +68,15 @@ def grid_ratios(system: System) -> tuple[float, float]:
     return (0.0, system.grid.ratio) if np.ptp(source_positions(system)[:, 1]) > 0 else (system.grid.ratio, 0.0)
 
 
-def glandular_dose(phantom: Phantom, system: System, beam: Spectrum, seed: int, device: Device = CPU) -> float | None:
+def glandular_dose(
+    phantom: Phantom,
+    system: System,
+    beam: Spectrum,
+    seed: int,
+    device: Device = CPU,
+    gland: Material = MATERIALS["gland"],
+) -> float | None:
     """Return the mean glandular dose in mGy per mAs of the whole scan, or None if the phantom has no gland."""
-    gland = MATERIALS["gland"]
     grams = phantom.volumes_ml(device) @ [tissue.material.gland for tissue in phantom.tissues] * gland.density_g_cm3
     if grams == 0:
         return None
@@ -85,11 +95,20 @@ def energy_imparted(
     source, parts = source_positions(system), _split_field(phantom, system)
     scene, energies = _scene(phantom, system, beam, target).on(device), beam.quantiles(4096)
     receptor = Receptor(np.zeros((scene.sections.shape[1], 1)), _NO_RECEPTOR)
-    total = 0.0
+    total, heel = 0.0, _heel_weights(beam, energies)
     for offset, (fields, count) in enumerate([(parts[:1], photons), (parts[1:], photons // 4)]):
-        rays = Beam(np.tile(source, (len(fields), 1)), np.concatenate(fields), energies)
+        rays = Beam(np.tile(source, (len(fields), 1)), np.concatenate(fields), energies, heel)
         total += transport(scene, rays, receptor, (1, 1), -(-count // len(rays.fields)), seed + offset, device)[0]
     return float(total * beam.photons.sum() / len(source))
+
+
+def _heel_weights(beam: Spectrum, energies: np.ndarray) -> np.ndarray:
+    """Return `Beam.heel` for photons whose equally likely ``energies`` are among the beam's, in ascending order."""
+    if beam.heel is None:
+        return np.ones((1, 1))
+    factors = beam.heel.factors(_HEEL_SINES).T
+    members = np.searchsorted(beam.kev, energies).reshape(_HEEL_BANDS, -1)
+    return np.array([np.bincount(band, minlength=len(beam.kev)) for band in members]) @ factors / members.shape[1]
 
 
 def _split_field(phantom: Phantom, system: System) -> np.ndarray:

@@ -10,12 +10,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.fft import next_fast_len
 
-from deepvct.engine.imaging.detector import Projections, absorbed_kev
-from deepvct.engine.imaging.exposure import scan_beam
+from deepvct.engine.imaging.converter import absorbed_kev
+from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import ProjectionGeometry, axis_height_mm, on_support
 from deepvct.engine.imaging.orbit import fans_of, orbit_scatter
 from deepvct.engine.imaging.spec import Physics, System
 from deepvct.engine.imaging.spectrum import Spectrum
+from deepvct.engine.imaging.technique import scan_beam
 from deepvct.engine.kernels.cone import back_project_cone, project_cone
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.kernels.images import bin_pixels, warp
@@ -135,7 +136,10 @@ def _as_water(
                 image[...] = (image + term) * loss
         return Integrals(out, views)
 
-    pairs = (mended(projections.counts[view], projections.flat[view], view, device) for view in range(len(views)))
+    pairs = (
+        mended(projections.unsaturated(view, device), projections.flat[view], view, device)
+        for view in range(len(views))
+    )
     transmission = device.xp.stack([counts / flat for counts, flat in pairs])
     if corrected and projections.has_scatter:
         grid = on_support(_cut(box, _OUTLINE_MM), system)

@@ -37,7 +37,7 @@ def line_integrals(projections: Projections, factor: int = 1, device: Device = C
     homographies = views.homographies(binned)
     values = xp.empty((len(views), *views.shape), np.float32)
     for view in range(len(views)):
-        counts, flat = mended(projections.counts[view], projections.flat[view], view, device)
+        counts, flat = mended(projections.unsaturated(view, device), projections.flat[view], view, device)
         transmission = bin_pixels(counts, factor, device) / bin_pixels(flat, factor, device)
         if transmission.min() <= 0:
             # Read-out noise has outweighed a starved pixel's signal. Its log would be a spike.

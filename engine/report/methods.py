@@ -86,13 +86,15 @@ def _imaging(trial: Trial) -> str:
     if exposure.mas is not None:
         control = f"{exposure.mas:g} mAs"
     elif exposure.mgd_mgy is not None:
-        whose = "a uniform breast" if exposure.dose_to == "uniform" else "each phantom"
-        control = f"a mean glandular dose of {exposure.mgd_mgy:g} mGy to {whose}"
+        whose = {"uniform": "a uniform breast", "own": "each phantom", "standard": "Dance's standard breast"}
+        control = f"a mean glandular dose of {exposure.mgd_mgy:g} mGy to {whose[exposure.dose_to]}"
+    beam = f"a {system.tube.anode} anode with {system.tube.filter_mm:g} mm of {system.tube.filter}"
+    beam = "the beams of its exposure table" if system.aec.table else beam
     off = [name.replace("_", " ") for name in Physics.model_fields if getattr(trial.physics, name) is False]
     which = "The simulated ones" if trial.cohort.files and trial.cohort.files.grown else "They"
     return (
         f"{which} were imaged on '{system.label}': {len(source_positions(system))} views{sweep}, "
-        f"a {system.tube.anode} anode with {system.tube.filter_mm:g} mm of {system.tube.filter}, and "
+        f"{beam}, and "
         f"{system.detector.pixel_mm:g} mm pixels of {system.detector.converter}, with {control}. "
         "Scatter, noise and blur were simulated"
         f"{', except for: ' + ', '.join(off) if off else ''}."

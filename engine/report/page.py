@@ -40,6 +40,7 @@ _EXPOSURES = {
     "air_kerma_mgy": "Air kerma, mGy",
     "mgd_mgy": "Glandular dose, mGy",
     "uniform_mgd_mgy": "To a uniform breast, mGy",
+    "standard_mgd_mgy": "To the standard breast, mGy",
 }
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.images import files_of
-from deepvct.engine.imaging.exposure import check_load, choose_kvp, estimated_mas
+from deepvct.engine.imaging.exposure import check_load, estimated_mas
 from deepvct.engine.imaging.geometry import (
     ProjectionGeometry,
     central_view,
@@ -24,7 +24,7 @@ from deepvct.engine.imaging.geometry import (
 )
 from deepvct.engine.imaging.scatter import scatter_cells
 from deepvct.engine.imaging.spec import System
-from deepvct.engine.imaging.spectrum import tube_spectrum
+from deepvct.engine.imaging.technique import choose_kvp, scan_beam
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.models.base import Cost, Learner, SampleSize
 from deepvct.engine.phantoms.phantom import Phantom
@@ -228,8 +228,9 @@ def _simulation_cost(task: Task, name: str, arm: Arm, imported: Phantom | None) 
             needed = max(scan_bytes(box, views, grid, method), _WORKER_BYTES + _CELL_BYTES * cells)
             costs.append((needed, box, views, grid))
         peak, box, views, grid = max(costs, key=lambda cost: cost[0])
-        tube_spectrum(system.tube, kvp := choose_kvp(system, exposure, box.size_mm[0]))
-        check_load(estimated_mas(system, exposure, max(cost[1].size_mm[0] for cost in costs)), system, kvp)
+        thickest_mm = max(cost[1].size_mm[0] for cost in costs)
+        scan_beam(system, kvp := choose_kvp(system, exposure, thickest_mm), thickest_mm)
+        check_load(estimated_mas(system, exposure, thickest_mm), system, kvp, thickest_mm)
     except InputError as error:
         raise InputError(f"In the arm '{name}': {error}" if name else str(error)) from None
     voxels, pixels, reconstructed = math.prod(box.shape), len(views) * math.prod(views.shape), math.prod(grid.shape)

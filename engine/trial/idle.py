@@ -168,7 +168,7 @@ def _chosen_in_system(system: System) -> Iterator[tuple[str, Any]]:
         brought[f"system.detector.{key}"] = value
     data = {"system": system.model_dump()}
     for key, default in _chosen(system, "system", described):
-        if look_up(data, key) not in (0, brought.get(key, 0)):
+        if look_up(data, key) not in (0, None, brought.get(key, 0)):
             yield key, default
 
 

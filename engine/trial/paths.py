@@ -12,7 +12,7 @@ from deepvct.engine.trial.keys import look_up
 from deepvct.engine.trial.spec import named_levels
 
 _PATH_KEYS = re.compile(
-    r"cohort\.files\.(folder|labels)|task\.scores|(task|phantom|reconstruction)(\..+)?\.path"
+    r"cohort\.files\.(folder|labels)|task\.scores|system\.aec\.table|(task|phantom|reconstruction)(\..+)?\.path"
     r"|models\.[^.]+\.(sweep\.)?(path|weights)"
 )
 

@@ -13,7 +13,8 @@ detector:
   ev_per_electron: 150
   swank: 0.9
   noise_electrons: 2000
-  mtf50_per_mm: 1.5         # Half the MTF at 1.47 /mm, in FDA's table for the Doheny scanner's detector
+  mtf50_per_mm: 1.73        # With fluorescence, half the MTF at 1.47 /mm, as in FDA's table for the Doheny scanner's detector
+  gain_error: 0             # Scanners remove the rings that it would leave
 paddle: {thickness_mm: 0}
 support: {thickness_mm: 0}
 aec:

@@ -19,7 +19,10 @@ detector:
   noise_electrons: 2000
   swank: 0.95
   mtf50_per_mm: 4.3         # Fitted to 0.73, 0.42 and 0.28 at 2, 4 and 5 /mm (Vedantham et al. 2000)
+  efficiency: 1             # Its thin converter already misses as much as a real one
+  lag: 0.003                # Mackenzie et al. 2017
 grid: null                  # The real unit has one; no figures for it were found
 aec:
   reference_mgy: 1.3        # Assumed
+  doubling_mm: null         # Assumed to hold the detector's signal
   kvp_by_thickness: [[50, 34]]

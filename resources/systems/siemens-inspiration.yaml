@@ -9,7 +9,8 @@ tube:
   filter: Rh
   filter_mm: 0.05
   motion_mm: 1.9            # 0.18° a view
-detector: {rows: 3584, columns: 2816, pitch_mm: 0.085}
+detector: {rows: 3584, columns: 2816, pitch_mm: 0.085, mtf50_per_mm: 9.3}   # The converter of hologic-2d
 aec:
   reference_mgy: 2.0        # Assumed; three systems gave 1.4 to 2.7 (Rodriguez-Ruiz et al. 2016)
+  doubling_mm: null         # Assumed to hold the detector's signal
   kvp_by_thickness: [[25, 26], [85, 32]]   # Assumed

@@ -55,7 +55,7 @@ class Acr(AcrSettings):
     DEFAULT_MODELS: ClassVar = {"network": {"kind": "classifier"}, "exposure-prior": {"kind": "exposure-prior"}}
     SCORING = ("scores", "search")
     SCANNERS = ("mammography",)
-    IGNORES = "phantom reconstruction exposure.mgd_mgy exposure.dose_to system.aec"
+    IGNORES = "phantom reconstruction exposure.mgd_mgy exposure.dose_to system.aec system.paddle_tilt_deg"
     SIMULATING = "task.kvp task.mas task.faulty task.tilt_deg task.with_disc"
     EXPORT_FORMATS = ("nifti", "dicom", "tiff")
 

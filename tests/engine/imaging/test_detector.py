@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import xraylib
 
-from deepvct.engine.imaging.exposure import scan_beam
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.spec import Exposure, load_system
+from deepvct.engine.imaging.technique import scan_beam
 from deepvct.engine.kernels.device import CPU
 from deepvct.engine.materials import MATERIALS, breast_tissue
 from deepvct.engine.phantoms.blocks import slab

@@ -6,10 +6,10 @@ import pytest
 from deepvct import resources
 from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.components import Plate, Tube
-from deepvct.engine.imaging.exposure import choose_kvp, incident_beam
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.spec import Exposure, Physics, load_system
 from deepvct.engine.imaging.spectrum import Spectrum, tube_spectrum
+from deepvct.engine.imaging.technique import choose_kvp, incident_beam
 from deepvct.engine.imaging.transport import glandular_dose
 from deepvct.engine.materials import MATERIALS, breast_tissue
 from deepvct.engine.phantoms.blocks import slab, uniform_breast

@@ -4,12 +4,12 @@ import xraylib
 from scipy.ndimage import uniform_filter
 
 from deepvct.engine.imaging.components import Plate
-from deepvct.engine.imaging.exposure import scan_beam
 from deepvct.engine.imaging.geometry import ProjectionGeometry, source_positions, system_views
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.scatter import CELL_MM, estimate_scatter
 from deepvct.engine.imaging.spec import Exposure, Physics, load_system
 from deepvct.engine.imaging.spectrum import Spectrum
+from deepvct.engine.imaging.technique import scan_beam
 from deepvct.engine.imaging.transport import scatter_tally
 from deepvct.engine.kernels.device import CPU
 from deepvct.engine.materials import MATERIALS, VACUUM
