@@ -115,6 +115,7 @@ def _run(
     allow_code: bool,
     scheduler: str | None,
     shared_store: str | Path | None,
+    keeps_samples: bool = False,
 ) -> Run:
     # The machine that drives a cluster need not have the GPU that its workers are to use.
     chosen = choose_device("auto" if scheduler and device == "cuda" else device)
@@ -135,6 +136,8 @@ def _run(
             raise InputError(f"The run's folder {folder} lies in the store. Choose a folder beside it.")
         store.check()
     (inputs := Inputs(trial, find_subjects(trial), objects)).require_code()
+    if keeps_samples:
+        inputs.keep_samples_of(Run(folder))
     is_finished = is_done(trial, inputs.key, folder) and Run(folder).store.folder.resolve() == store.folder.resolve()
     # Running again is the remedy for a damaged item, so a finished run's own items are read.
     damaged = [path for path in Run(folder).stored_items() if not is_intact(path)] if is_finished else []
@@ -221,7 +224,18 @@ def add_model(
         raise InputError("A target has no effect with this task and this model. Leave it out.")
     settings |= {key: value for key, value in (("label", label), ("target", target)) if value is not None}
     _require_earlier_models(trial, name, Path(folder), allow_code)
-    return _run(with_models(trial, {name: settings}), Path(folder), None, device, listener, {}, allow_code, None, None)
+    return _run(
+        with_models(trial, {name: settings}),
+        Path(folder),
+        None,
+        device,
+        listener,
+        {},
+        allow_code,
+        None,
+        None,
+        keeps_samples=True,
+    )
 
 
 def _require_earlier_models(trial: Trial, added: str, folder: Path, allow_code: bool) -> None:

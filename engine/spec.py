@@ -130,6 +130,15 @@ def _pruned(spec: Spec, data: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
+def at_neutral(spec: S) -> S:
+    """Return a specification with each setting that was added later at its neutral value, in its groups too."""
+    changes = {name: at_neutral(value) for name, value in spec if isinstance(value, Spec)}
+    for name, field in type(spec).model_fields.items():
+        extra: Any = field.json_schema_extra or {}
+        changes |= {name: extra["neutral"]} if "neutral" in extra else {}
+    return spec.model_copy(update=changes)
+
+
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each dotted key whose value has changed in plain data, with its new value."""
     for name, value in after.items():

@@ -18,9 +18,11 @@ from deepvct.engine.formats.notes import technique_note
 from deepvct.engine.formats.tables import write_table
 from deepvct.engine.imaging.detector import Projections
 from deepvct.engine.imaging.geometry import scanner_kind
+from deepvct.engine.imaging.spec import Exposure
 from deepvct.engine.kernels.device import choose_device
 from deepvct.engine.progress import Listener, Progress, ignore
 from deepvct.engine.results.domains import sample_technique
+from deepvct.engine.results.migration import FIRST_SIMULATION, as_first_simulated
 from deepvct.engine.results.run import Run
 from deepvct.engine.results.store import digest, sample_key
 from deepvct.engine.runner.estimate import require_room
@@ -28,9 +30,14 @@ from deepvct.engine.runner.simulate import acquisitions_of
 from deepvct.engine.tasks.acquisition import Acquisition
 from deepvct.engine.tasks.base import Sample, for_target
 from deepvct.engine.trial.cohort import SPLITS, Case
+from deepvct.engine.trial.spec import Arm
 from deepvct.engine.trial.subjects import Subject, find_subjects
 from deepvct.engine.volume import Volume
 
+_NEW_SCATTER = (
+    "DeepVCT 0.1.0 made this run. Its scans were repeated with its physics, exposures and noise, but with today's "
+    "estimate of scatter, so they differ from those that its models saw by up to a few percent."
+)
 FORMATS = ("nifti", "dicom", "tiff", "nnunet")
 RESOLUTIONS = ("training", "full")
 _FIRST_DATASET = 501
@@ -95,13 +102,16 @@ def export(
             name: out / f"Dataset{k}_{folder}" if rows["arm"].nunique() > 1 else out for k, (name, folder) in numbered
         }
     progress = Progress(listener, "Exporting", len(rows))
+    remarks = []
     if blind:
         _export_blind(run, rows, format, folders, progress)
     else:
-        _export_with_truth(run, rows, format, resolution, out, folders, device, progress)
+        remarks = _export_with_truth(run, rows, format, resolution, out, folders, device, progress)
     failed = run.cohort.dropna(subset="error")["case"].unique().tolist()
     about = {"folder": str(out), "format": format, "cases": rows["case"].nunique(), "arms": rows["arm"].nunique()}
-    return about | {"remarks": [f"These cases failed, and have no images: {', '.join(failed)}."] if failed else []}
+    return about | {
+        "remarks": remarks + [f"These cases failed, and have no images: {', '.join(failed)}."] * bool(failed)
+    }
 
 
 def _chosen(run: Run, cases: Sequence[str], arm: str | None, must_exist: bool) -> pd.DataFrame:
@@ -150,10 +160,11 @@ def _export_with_truth(
     folders: Mapping[str, Path],
     device: str,
     progress: Progress,
-) -> None:
+) -> list[str]:
+    """Return remarks."""
     trial, task = run.trial, run.trial.task
     rescanned = ~_are_images(run, rows) & (resolution == "full" or format == "dicom" or task.has_own_phantom)
-    subjects = _unchanged_subjects(run, rows[rescanned]) if rescanned.any() else {}
+    subjects, is_first = _unchanged_subjects(run, rows[rescanned]) if rescanned.any() else ({}, False)
     voxels = next(iter(Layers.open(run.store.sample(rows["sample"].iloc[0])).values())).data.size
     require_room(
         0, 5 * voxels * len(rows) + rescanned.sum() * _RESCANNED_BYTES / (1 if resolution == "full" else 16), out
@@ -163,9 +174,8 @@ def _export_with_truth(
     lesions, truths = list[dict[str, Any]](), list[dict[str, Any]]()
     for name, of_case in rows.groupby("case", sort=False):
         case = Case.named(str(name))
-        acquisitions = acquisitions_of(
-            trial.seed, task, case, map(arms.__getitem__, of_case["arm"]), chosen, subjects.get(case)
-        )
+        settings = [_as_it_was(arms[row.arm], row) if is_first else arms[row.arm] for row in of_case.itertuples()]
+        acquisitions = acquisitions_of(trial.seed, task, case, settings, chosen, subjects.get(case))
         for row in of_case.itertuples():
             sample = Layers.open(run.store.sample(row.sample))
             exported = _exported(run, row, sample, resolution)
@@ -190,6 +200,13 @@ def _export_with_truth(
         write_table(folders[arm] / "lesions.csv", table.drop(columns="arm"))
     if truths:
         write_table(out / "truth.csv", pd.DataFrame(truths))
+    return [_NEW_SCATTER] * is_first
+
+
+def _as_it_was(arm: Arm, row: Any) -> Arm:
+    """Return the settings of a case of the first simulation, whose exposure control chose otherwise than today's."""
+    arm = as_first_simulated(arm)
+    return arm.model_copy(update={"exposure": Exposure(kvp=row.kvp, mas=row.mas)})
 
 
 def _export_blind(run: Run, rows: pd.DataFrame, format: str, folders: Mapping[str, Path], progress: Progress) -> None:
@@ -234,8 +251,8 @@ def _rescanned(
     """Add what a sample does not keep: its projections, its full resolution, or a test object's raw image."""
     task, device, spec = run.trial.task, acquisition.device, acquisition.reconstruction
     scan = task.export_scan(acquisition)
-    projections = Projections(
-        device.get(scan.projections.counts), device.get(scan.projections.flat), scan.projections.views
+    projections = replace(
+        scan.projections, counts=device.get(scan.projections.counts), flat=device.get(scan.projections.flat)
     )
     if task.has_own_phantom and format != "dicom":
         return replace(exported, volumes={"images": on_detector(projections.counts, projections)}), sample
@@ -288,17 +305,19 @@ def _lesion_rows(case: str, sample: Sample) -> list[dict[str, Any]]:
     ]
 
 
-def _unchanged_subjects(run: Run, rows: pd.DataFrame) -> dict[Case, Subject | None]:
-    """Return the cohort's cases, and refuse any that would be simulated otherwise now."""
-    subjects, arms = find_subjects(run.trial), run.trial.arms()
+def _unchanged_subjects(run: Run, rows: pd.DataFrame) -> tuple[dict[Case, Subject | None], bool]:
+    """Return the cohort's cases, and whether the first simulation made them. Refuse any that has changed otherwise."""
+    subjects, arms, is_first = find_subjects(run.trial), run.trial.arms(), False
     for row in rows.drop_duplicates("case").itertuples():
         subject = subjects.get(case := Case.named(row.case))
-        if sample_key(run.trial, arms[row.arm], case, digest(subject.hashes()) if subject else None) != row.sample:
+        files = digest(subject.hashes()) if subject else None
+        is_first = row.sample == sample_key(run.trial, as_first_simulated(arms[row.arm]), case, files, FIRST_SIMULATION)
+        if not is_first and sample_key(run.trial, arms[row.arm], case, files) != row.sample:
             raise InputError(
                 f"{row.case} cannot be simulated again as it was: the simulation or its phantom file has changed. "
                 "Run the trial again, or export nifti, tiff or nnunet at training resolution."
             )
-    return subjects
+    return subjects, is_first
 
 
 def _simulated(folder: Path) -> ExportedCase:
@@ -309,8 +328,8 @@ def _simulated(folder: Path) -> ExportedCase:
     if path.is_file():
         layers["images"] = Volume(read_image(path).planes, stack.geometry.reconstruction.grid(stack.geometry.box))
     scan = (
-        Projections(stack.values, stack.flat, stack.geometry.views),
-        stack.geometry,
+        Projections(stack.values, stack.flat, stack.geometry.views, saturation=stack.geometry.saturation),
+        replace(stack.geometry, saturation=None),
         read_json(folder / "exposure.json"),
     )
     return ExportedCase("scan", layers, world, stack.geometry.note(), scan=scan, key=key, patient=("phantom", key))

@@ -17,13 +17,16 @@ from deepvct.engine.formats.layers import Layers
 from deepvct.engine.models.base import implied_kind
 from deepvct.engine.models.card import WEIGHTS, lowest_validation_loss, read_tensors
 from deepvct.engine.results.store import Store
+from deepvct.engine.spec import at_neutral
 from deepvct.engine.tasks.base import Prediction, Sample, Task
 from deepvct.engine.tasks.segmentation import SegmentationTask, as_layer
+from deepvct.engine.trial.spec import Arm
 from deepvct.engine.volume import Volume
 
 if TYPE_CHECKING:
     import pandas as pd
 
+FIRST_SIMULATION = 1
 _TYPICAL_SPREAD = 1.04
 """How far the level of one technique's images moves with the density."""
 
@@ -35,6 +38,11 @@ def as_released(data: dict[str, Any]) -> dict[str, Any]:
         if implied_kind(model, "unet") in ("unet", "threshold") and model.get("network", "fast") == "fast":
             model.setdefault("normalise", False)
     return data
+
+
+def as_first_simulated(arm: Arm) -> Arm:
+    """Return an arm without the physics and the scanner's settings that came after `FIRST_SIMULATION`."""
+    return arm.model_copy(update={name: at_neutral(getattr(arm, name)) for name in ("system", "exposure", "physics")})
 
 
 def released_trial_text(folder: Path) -> str:

@@ -23,7 +23,7 @@ from deepvct.engine.trial.cohort import Case, draw_phantom
 from deepvct.engine.trial.spec import Arm, Trial
 
 # Raise one of these whenever a change to the code changes what it makes from the same settings.
-SIMULATION_VERSION = 1
+SIMULATION_VERSION = 2
 TISSUE_VERSION = 2
 """Of textured and imported phantoms alone, so that a change to those leaves other stored samples valid."""
 TRAINING_VERSION = 1
@@ -39,12 +39,16 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=stored_form).encode()).hexdigest()[:24]
 
 
-def sample_key(trial: Trial, arm: Arm, case: Case, files: str | None = None) -> str:
-    """Return the name of one case's sample in one arm. ``files`` is the digest of the case's own, if it has any."""
+def sample_key(trial: Trial, arm: Arm, case: Case, files: str | None = None, simulation: int | None = None) -> str:
+    """Return the name of one case's sample in one arm. ``files`` is the digest of the case's own, if it has any.
+
+    ``simulation`` asks for the name that an earlier `SIMULATION_VERSION` gave it.
+    """
+    simulation = simulation or SIMULATION_VERSION
     phantom, task = draw_phantom(arm.phantom, trial.seed, case), trial.task
     settings = (stored_form(arm.system, ["name"]), arm.exposure, arm.physics, arm.reconstruction)
     named = [*phantom.named_files(), *Spec.named_files(task), *arm.reconstruction.named_files()]
-    version = [SIMULATION_VERSION, TISSUE_VERSION] if phantom.is_textured or files else SIMULATION_VERSION
+    version = [simulation, TISSUE_VERSION] if phantom.is_textured or files else simulation
     parts = (version, task.shaping(), trial.seed, case.name, phantom, list(map(file_hash, named)), files, *settings)
     return digest(*parts, *code_digests(task, phantom, arm.reconstruction))
 

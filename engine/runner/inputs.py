@@ -13,7 +13,9 @@ from deepvct.engine.models.external.calling import load_code
 from deepvct.engine.models.network import BackboneNetwork, Network
 from deepvct.engine.models.pretrained import Weights, find_weights
 from deepvct.engine.registry import code_digests
-from deepvct.engine.results.store import digest, file_hash, sample_key
+from deepvct.engine.results.migration import FIRST_SIMULATION, as_first_simulated
+from deepvct.engine.results.run import Run
+from deepvct.engine.results.store import SIMULATION_VERSION, digest, file_hash, is_intact, sample_key
 from deepvct.engine.results.trained import read_trained_card
 from deepvct.engine.runner.output_cache import OutputCache
 from deepvct.engine.spec import NestedProblems
@@ -24,6 +26,10 @@ from deepvct.engine.trial.subjects import Subject
 
 SampleKeys = Mapping[str, Mapping[Case, str]]
 """For each arm, the key of each case's sample."""
+_FIRST_PHYSICS = (
+    "These images were simulated by DeepVCT 0.1.0, with its exposure control and scatter, and without the heel effect, "
+    "fluorescence and the other physics that the settings now list. Run the trial in a new folder to have those."
+)
 
 
 class Inputs:
@@ -36,7 +42,7 @@ class Inputs:
         self._code = {
             entry: UserCode(code) for name, code in (objects or {}).items() for entry in trial.entries([name])
         }
-        self.outputs = OutputCache()
+        self.outputs, self.simulation = OutputCache(), SIMULATION_VERSION
         self.submissions: dict[str, OpenSubmission] = {}
         self.fingerprints: dict[str, Any] = {}
         """For each model, what changes when its files or its code do."""
@@ -58,7 +64,22 @@ class Inputs:
 
     @property
     def remarks(self) -> list[str]:
-        return [remark for submission in self.submissions.values() for remark in submission.remarks]
+        remarks = [remark for submission in self.submissions.values() for remark in submission.remarks]
+        return remarks + [_FIRST_PHYSICS] * (self.simulation == FIRST_SIMULATION)
+
+    def keep_samples_of(self, run: Run) -> None:
+        """Go on with a run's samples if they are all that the first simulation made for this trial.
+
+        A model that is added later may have been applied to exactly those images.
+        """
+        first = self._keys_of(FIRST_SIMULATION)
+        keys = {key for in_arm in first.values() for key in in_arm.values()}
+        if (
+            run.has_results
+            and keys <= set(run.cohort["sample"])
+            and all(is_intact(run.store.sample(key)) for key in keys)
+        ):
+            self.simulation, self.sample_keys = FIRST_SIMULATION, first
 
     @functools.cached_property
     def case_files(self) -> dict[Case, str]:
@@ -88,16 +109,21 @@ class Inputs:
     @functools.cached_property
     def sample_keys(self) -> SampleKeys:
         """In an arm on which no model learns, only the test cases are made, unless the task keeps whole cohorts."""
-        trial = self.trial
+        return self._keys_of(SIMULATION_VERSION)
+
+    def _keys_of(self, simulation: int) -> SampleKeys:
+        trial, arms = self.trial, self.trial.arms()
+        if simulation == FIRST_SIMULATION:
+            arms = {name: as_first_simulated(arm) for name, arm in arms.items()}
         learning = {training.arm for training in trainings(self.entries, trial.arm_levels())}
         is_whole = trial.task.WHOLE_VOLUME or trial.cohort.splits > 1
         return {
             name: {
-                case: sample_key(trial, arm, case, self.case_files.get(case))
+                case: sample_key(trial, arm, case, self.case_files.get(case), simulation)
                 for case in self.subjects
                 if is_whole or name in learning or case.split == "test"
             }
-            for name, arm in trial.arms().items()
+            for name, arm in arms.items()
         }
 
     def require_code(self) -> None:
