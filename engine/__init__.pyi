@@ -28,6 +28,7 @@ from .kernels.device import choose_device as choose_device
 from .phantoms.anatomical.generator import AnatomicalSpec as AnatomicalSpec
 from .phantoms.generation import PhantomSpec as PhantomSpec
 from .phantoms.generation import make_phantom as make_phantom
+from .quality.suite import measure_quality as measure_quality
 from .reconstruction.built_in import Reconstruction as Reconstruction
 from .reconstruction.methods import reconstruct as reconstruct
 from .reconstruction.methods import reconstruct_regions as reconstruct_regions

@@ -190,7 +190,52 @@ for _command in file_commands.COMMANDS:
 
 
 @app.command()
+def quality(
+    systems: Annotated[list[str] | None, typer.Argument(help="Up to four presets' names or system files.")] = None,
+    out: Annotated[Path | None, typer.Option(help="An .html file for the report, or a new folder.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Any setting under system, exposure or physics."),
+    ] = None,
+    height_mm: Annotated[float, typer.Option(help="Of the simulated edge above the support.")] = 0.0,
+    kerma_ugy: Annotated[
+        float | None, typer.Option(help="At the detector, in one flat field. In simulation it is 100 by default.")
+    ] = None,
+    edge: Annotated[Path | None, typer.Option(help="Your own linear image of a slanted edge.")] = None,
+    flat: Annotated[list[Path] | None, typer.Option(help="Your own linear flat fields, or a folder of them.")] = None,
+    spacing: SpacingText = None,
+    offset: Annotated[float, typer.Option(help="The value of your flat fields' pixels without x-rays.")] = 0.0,
+    photons_per_ugy: Annotated[
+        float | None, typer.Option(help="Of your beam, per mm². By default that of W/Rh at 28 kV with 2 mm of Al.")
+    ] = None,
+    device: DeviceName = "auto",
+    as_json: Json = False,
+) -> None:
+    """Measure MTF, noise, DQE, depth resolution, CNR, dose and CDMAM, of systems or of your own images."""
+    from deepvct import resources
+    from deepvct.engine.quality.suite import measure_quality
+    from deepvct.engine.trial.files import parse_changes
+
+    # An option takes one value, so the further images of '--flat A B C' arrive among the arguments.
+    scanners, flats = list[str](), list(flat or [])
+    for name in systems or []:
+        is_system = name.lower() in resources.catalogue("systems") or name.lower().endswith((".yaml", ".yml"))
+        flats.append(Path(name)) if flat and not is_system else scanners.append(name)
+    with console.progress_bars() as listener:
+        images = (edge, flats, parse_spacing(spacing), offset, photons_per_ugy)
+        changed = parse_changes(changes or [])
+        result = measure_quality(scanners, out, changed, height_mm, kerma_ugy, *images, device, listener)
+    console.show_json(result) if as_json else console.show_quality(result)
+
+
+@app.command()
 def validate(
+    groups: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--group", help="Only beam, dose, scatter, detector, quality, projector, anatomy, ct or statistics."
+        ),
+    ] = None,
     page: Annotated[Path | None, typer.Option("--out", help="Also write an HTML page, with plots.")] = None,
     device: DeviceName = "cpu",
     as_json: Json = False,
@@ -207,7 +252,7 @@ def validate(
 
     with console.progress_bars() as listener:
         compile_once(choose_device(device), listener)
-        checks = suite.validate(listener, choose_device(device))
+        checks = suite.validate(listener, choose_device(device), groups or ())
     console.show_checks(checks, as_json)
     if page is not None:
         write_page(checks, page)

@@ -130,8 +130,28 @@ def show_results(run: "Run", metric: str, by: str | None, detect: float | None, 
         print(tables.VERDICTS)
 
 
+def show_quality(result: Mapping[str, Any]) -> None:
+    from deepvct.engine.quality.measurements import OWN_IMAGES, table_of
+
+    results = result["systems"] | ({OWN_IMAGES: result} if "curves" in result else {})
+    if (table := table_of(results))[1]:
+        show_table(*table)
+    if "nnps" in result.get("curves", ()):
+        show_table(
+            ("Frequency, 1/mm", "NNPS of your images, mm²"),
+            (list(map(_plain, point)) for point in zip(*result["curves"]["nnps"], strict=True)),
+        )
+    for name, measured in results.items():
+        for remark in measured["remarks"]:
+            print(f"{name}: {remark}")
+    print(f"Report: {result['report']}" if result["report"] else "Add --out quality.html for a report with the curves.")
+
+
 def show_scores(result: Mapping[str, Any]) -> None:
     """What a command on files returns, with its long parts as tables and without the row of each case."""
+    if "systems" in result:
+        show_quality(result)
+        return
     if "images" in result:
         keys = ("file", "verdict", "fibre", "specks", "mass", "snr", "cnr", "reason")
         show_table(

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from deepvct.engine.analysis.counts import level_at
 from deepvct.engine.report.tables import number
@@ -58,18 +60,29 @@ def charts_figure(run: Run, charts: Sequence[Chart]) -> Figure:
     """Draw charts side by side. A series that is a model has that model's colour."""
     figure = Figure((5.0 * len(charts), 4.0), layout="constrained")
     for axes, chart in zip(figure.subplots(1, len(charts), squeeze=False)[0], charts, strict=True):
-        for guide in chart.guides:
-            axes.plot(guide[::2], guide[1::2], color="0.5", linewidth=0.8, linestyle=":")
-        for index, (name, (x, y)) in enumerate(chart.series.items()):
-            turn, place = divmod(_models(run).index(name) if name in _models(run) else index, len(SERIES_COLOURS))
-            line = ("-", "--", ":")[turn % 3] if chart.is_joined else ""
-            mark = "os^"[turn % 3] if len(x) < _MOST_MARKED_POINTS or not chart.is_joined else ""
-            axes.plot(x, y, mark + line, color=SERIES_COLOURS[place], label=plain(name), markersize=4)
-        axes.set(title=plain(chart.title), xlabel=chart.x_title, ylabel=chart.y_title)
-        axes.spines[["top", "right"]].set_visible(False)
-        if chart.series:
-            axes.legend(frameon=False, fontsize="small")
+        draw_chart(axes, chart, _models(run))
     return figure
+
+
+def draw_chart(axes: Axes, chart: Chart, colours: Sequence[str]) -> None:
+    """Draw one chart. A series that is named in ``colours`` takes the colour of its place there."""
+    for guide in chart.guides:
+        axes.plot(guide[::2], guide[1::2], color="0.5", linewidth=0.8, linestyle=":")
+    for index, (name, (x, y)) in enumerate(chart.series.items()):
+        turn, place = divmod(colours.index(name) if name in colours else index, len(SERIES_COLOURS))
+        line = ("-", "--", ":")[turn % 3] if chart.is_joined else ""
+        mark = "os^"[turn % 3] if len(x) < _MOST_MARKED_POINTS or not chart.is_joined else ""
+        axes.plot(x, y, mark + line, color=SERIES_COLOURS[place], label=plain(name), markersize=4)
+    for (name, points), line in zip(chart.limits.items(), ("--", ":"), strict=False):
+        axes.plot(*points, line, color="0.4", label=name)
+    axes.set(title=plain(chart.title), xlabel=chart.x_title, ylabel=chart.y_title)
+    if chart.is_log:
+        axes.set(xscale="log", yscale="log")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
+    axes.spines[["top", "right"]].set_visible(False)
+    if chart.series:
+        axes.legend(frameon=False, fontsize="small")
 
 
 def _add_models(figure: Figure, run: Run, models: Sequence[str]) -> None:

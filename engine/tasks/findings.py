@@ -52,6 +52,10 @@ class Chart:
     """Dotted lines, each from one (x, y) to another."""
     is_joined: bool = True
     about: str = ""
+    is_log: bool = False
+    """Whether both axes are logarithmic."""
+    limits: Mapping[str, tuple[Sequence[float], Sequence[float]]] = field(default_factory=dict)
+    """Up to two named lines that the series are judged by, which are drawn in grey."""
 
     def plain(self) -> dict[str, Any]:
         """Points that are undefined are left out."""

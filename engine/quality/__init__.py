@@ -1,0 +1,1 @@
+"""Measuring a scanner's image quality from images of test objects."""
