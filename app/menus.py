@@ -13,6 +13,7 @@ from deepvct.app.theme import THEME, THEMES
 from deepvct.app.widgets import Export
 from deepvct.app.window import Window
 from deepvct.engine.trial.files import SCALES
+from deepvct.engine.validation.checks import GROUP_NAMES
 
 _KEYS = """In a slice: click to move the cursor; wheel or ↑ ↓ for the next slice; right drag for window and level; \
 Ctrl + wheel to zoom; middle drag to pan; double click to fit.
@@ -69,6 +70,9 @@ def _add_menus(window: Window) -> None:
     run = bar.addMenu("&Run")
     run.addAction("&Run the trial", QKeySequence("Ctrl+R"), window.run_trial)
     run.addAction("&Validate the physics", lambda: window.add_job("validate", "Validation"))
+    groups = run.addMenu("Validate one &group")
+    for name in GROUP_NAMES:
+        groups.addAction(name, functools.partial(window.add_job, "validate", f"Validation of {name}", groups=[name]))
     run.addAction("&Benchmark", lambda: window.add_job("bench", "Benchmark"))
 
     tools = bar.addMenu("&Tools")

@@ -57,7 +57,7 @@ def _simulate(request: dict[str, Any], folder: Path, listener: Listener) -> None
 def _validate(request: dict[str, Any], folder: Path, listener: Listener) -> None:
     from deepvct.engine.validation.page import write_page
 
-    checks = engine.validate(listener)
+    checks = engine.validate(listener, groups=request.get("groups", ()))
     write_page(checks, folder / "validation.html")
     print(*(f"{check.verdict}: {check.name}: {check.cells()[1]}" for check in checks), sep="\n")
     if failed := sum(not check.passed for check in checks):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+GROUP_NAMES = ("beam", "dose", "scatter", "detector", "quality", "projector", "anatomy", "ct", "statistics")
+"""The parts of the validation that can be run apart."""
 HEADINGS = ("Check", "Measured", "Reference", "Tolerance", "Result", "Source")
 """The names of `Check.cells`."""
 
@@ -77,6 +79,14 @@ class Group:
         return Check(
             self.name, name, float(measured), float(reference), unit, tolerance, self.source, passed, True, plot
         )
+
+    def within(self, name: str, measured: float, reference: float, difference: float, unit: str = "") -> Check:
+        """Return a check that passes if the measurement differs from the reference by no more than ``difference``."""
+        passed, tolerance = (
+            bool(abs(measured - reference) <= difference),
+            f"± {difference:g}{' points' * (unit == '%')}",
+        )
+        return Check(self.name, name, float(measured), float(reference), unit, tolerance, self.source, passed)
 
     def between(
         self,

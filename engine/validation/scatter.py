@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from deepvct.engine.imaging.exposure import choose_kvp, scan_beam
 from deepvct.engine.imaging.scan import scan
 from deepvct.engine.imaging.scatter import estimate_scatter
 from deepvct.engine.imaging.spec import Exposure, Physics, System, load_system
+from deepvct.engine.imaging.technique import choose_kvp, scan_beam
 from deepvct.engine.imaging.transport import scatter_tally
 from deepvct.engine.kernels.device import Device
 from deepvct.engine.materials import breast_tissue
@@ -24,6 +24,7 @@ from deepvct.engine.validation.setups import NOISELESS, coarsened
 from deepvct.engine.volume import Grid
 
 _RADIUS_MM = 100.0
+_TALLY_PHOTONS = 16_000_000
 _METHODS = (Reconstruction(), Reconstruction(method="backprojection"), Reconstruction(method="iterative"))
 
 
@@ -37,30 +38,31 @@ def scatter_to_primary(device: Device) -> list[Check]:
         for thickness, ratio in zip(thicknesses, ratios, strict=True)
     ]
     plot = Plot("Thickness (mm)", "Scatter over primary", (Curve.of("hologic-dimensions", thicknesses, ratios, True),))
-    unsmoothed = ratios[-1] / smoothed_share(system, thicknesses[-1], device)
+    return [*checks, group.between("Least rise for 10 mm more", np.diff(ratios).min(), 0, None, plot=plot)]
+
+
+def scatter_bias(device: Device) -> list[Check]:
+    """Check the estimate behind the middle of breasts of 40 to 80 mm against a tally that is not smoothed."""
+    group = Group("Bias of the scatter estimate", f"An unsmoothed tally of {_TALLY_PHOTONS:,} photons")
+    system = load_system("hologic-dimensions")
     return [
-        *checks,
-        group.between("Least rise for 10 mm more", np.diff(ratios).min(), 0, None, plot=plot),
-        group.between(f"{thicknesses[-1]} mm, from an unsmoothed tally of more photons", unsmoothed, 0.4, 0.95),
+        group.near(f"{thickness} mm, over the tally", smoothed_share(system, thickness, device), 1, 0.03)
+        for thickness in (40, 50, 60, 70, 80)
     ]
 
 
 def smoothed_share(system: System, thickness_mm: float, device: Device) -> float:
-    """Return the default estimate over a raw tally, summed over all views in 20 mm squares at the centre of mass."""
+    """Return the mean of four estimates over a raw tally, summed over the views in 36 mm squares at the centroid."""
     breast, centre = _breast_and_centre(system, thickness_mm)
-    breast, beam = (
-        breast.coarse(0, device),
-        scan_beam(system, choose_kvp(system, Exposure(), thickness_mm), thickness_mm),
-    )
-    estimate = estimate_scatter(breast, system, beam, Physics(), 0, device)
-    tally = scatter_tally(breast, system, beam, estimate.views, Physics(photons=12_000_000), 0, device)
-    centre_cells = estimate.views.pixels_of(centre)[:, 0].astype(int)
-    squares = [
-        np.s_[view, row - 2 : row + 3, column - 2 : column + 3] for view, (row, column) in enumerate(centre_cells)
-    ]
-    return float(
-        np.sum([estimate.kev_per_mm2[square] for square in squares]) / np.sum([tally[square] for square in squares])
-    )
+    breast, kvp = breast.coarse(0, device), choose_kvp(system, Exposure(), thickness_mm)
+    beam = scan_beam(system, kvp, thickness_mm, has_heel=True)
+    estimates = [estimate_scatter(breast, system, beam, Physics(), 100 * seed, device) for seed in range(1, 5)]
+    cells, mean = estimates[0].views, np.mean([estimate.kev_per_mm2 for estimate in estimates], axis=0)
+    tally = scatter_tally(breast, system, beam, cells, Physics(photons=_TALLY_PHOTONS), 0, device)
+    is_central = np.zeros(tally.shape, bool)
+    for view, (row, column) in enumerate(cells.pixels_of(centre)[:, 0].astype(int)):
+        is_central[view, row - 4 : row + 5, column - 4 : column + 5] = True
+    return float(mean[is_central].sum() / tally[is_central].sum())
 
 
 def _breast_and_centre(system: System, thickness_mm: float) -> tuple[Phantom, np.ndarray]:
@@ -81,20 +83,20 @@ def central_ratio(system: System, thickness_mm: float, device: Device) -> float:
 
 def scatter_noise(device: Device) -> list[Check]:
     """Check that the scatter estimate adds less noise to FBP than quantum noise does, and report the other methods."""
-    group = Group("Noise of the scatter estimate", "Quantum noise of the same scan: hologic-dimensions, 2 mGy")
-    ratios = noise_ratios(load_system("hologic-dimensions"), device)
+    group = Group("Noise of the scatter estimate", "Quantum noise of the same scan, on hologic-dimensions")
+    system = load_system("hologic-dimensions")
+    low, high = (noise_ratios(system, device, seeds, mgd_mgy) for seeds, mgd_mgy in ((32, 2), (16, 8)))
     return [
-        group.between(f"{method}, over quantum noise", ratio, None, 1)
-        if method == "fbp"
-        else group.reported(f"{method}, over quantum noise", ratio)
-        for method, ratio in ratios.items()
+        group.between("fbp at 2 mGy, over quantum noise", low.pop("fbp"), None, 1),
+        group.between("fbp at 8 mGy, over quantum noise", high["fbp"], None, 1),
+        *(group.reported(f"{method} at 2 mGy, over quantum noise", ratio) for method, ratio in low.items()),
     ]
 
 
-def noise_ratios(system: System, device: Device, seeds: int = 32) -> dict[str, float]:
+def noise_ratios(system: System, device: Device, seeds: int = 32, mgd_mgy: float = 2.0) -> dict[str, float]:
     """Return, for each method, the RMS that the Monte Carlo seed adds under the skin over that of quantum noise.
 
-    The default breast is scanned at 2 mGy with the default number of photons, and reconstructed on 0.8 mm pixels.
+    The default breast is scanned with the default number of photons, and reconstructed on 0.8 mm pixels.
     A seed shifts the whole image almost as one. That shift counts, and is why so many seeds are needed.
     """
     phantom, stages = make_phantom(PhantomSpec(voxel_mm=0.5), np.random.default_rng(0), device), Stages()
@@ -107,12 +109,14 @@ def noise_ratios(system: System, device: Device, seeds: int = 32) -> dict[str, f
         for stage in ("coarse copy", "scatter", "detector"):
             stages.forget(stage)
         rng, height = np.random.default_rng(seed), system.support_height_mm
-        images = scan(phantom, system, rng, Exposure(mgd_mgy=2), physics, device, stages).projections
+        images = scan(phantom, system, rng, Exposure(mgd_mgy=mgd_mgy), physics, device, stages).projections
         specs = (spec.model_copy(update=grid) for spec in _METHODS)
         volumes = (reconstruct(images, phantom.grid, height, spec, device, stages) for spec in specs)
         return np.array([volume.data[inside(volume.grid)] for volume in volumes])
 
-    quantum = values(system, Physics(electronic_noise=False), 0) - values(system, NOISELESS, 0)
+    quantum = values(system, Physics(electronic_noise=False, fixed_pattern_noise=False), 0) - values(
+        system, NOISELESS, 0
+    )
     # Scatter has no fine detail, so larger pixels and voxels give the same spread sooner.
     coarse = coarsened(system)
     repeats = [values(coarse, NOISELESS, seed, pixel_mm=2, plane_spacing_mm=3) for seed in range(seeds)]
