@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtWidgets import QTabWidget
 
 from deepvct import resources
 from deepvct.app import dialogs
+from deepvct.app.acquisition.quality import QualityPanel
 from deepvct.app.acquisition.sources import Sources
 from deepvct.app.document import Document
 from deepvct.app.forms.fields import problems_at
@@ -67,12 +69,18 @@ class AcquisitionScreen(Screen):
         self._settle.timeout.connect(self._ask_scan)
         self.playing = tick("Play the sweep", True)
         self.playing.toggled.connect(self._play)
-        parts = ((self._settings(), 350), (self._middle(), 560), (self._results(), 450))
-        self.setLayout(row(splitter("acquisition", *parts)))
+        self.quality, self.tabs = QualityPanel(document, slow), QTabWidget()
+        self.tabs.addTab(splitter("acquisition preview", (self._middle(), 560), (self._results(), 450)), "Preview")
+        self.tabs.addTab(self.quality, "Image quality")
+        self.tabs.currentChanged.connect(self._refresh)
+        self.tabs.currentChanged.connect(self._play)
+        self.setLayout(row(splitter("acquisition and tabs", (self._settings(), 350), (self.tabs, 1010))))
         document.changed.connect(self._refresh)
         document.subject_changed.connect(self._refresh)
 
     def exports(self) -> Mapping[str, Export]:
+        if self.quality.isVisible():
+            return self.quality.exports()
         scene, images = (functools.partial(save_picture, widget) for widget in (self._figure, self._images))
         return {"scanner.png": scene, "spectrum.png": self.spectrum.export, "preview.png": images}
 
@@ -93,6 +101,7 @@ class AcquisitionScreen(Screen):
         files = (
             button("Open…", self._choose_file, tip="Open a system file"),
             button("Save…", self._save, tip="Save as a system file"),
+            button("Exposure table…", self._choose_table, tip="Read your unit's kVp, filter and mAs by thickness"),
         )
         parts: list[Part] = [
             row(label("System", "heading"), (self.preset, 1)),
@@ -131,6 +140,12 @@ class AcquisitionScreen(Screen):
         if path := dialogs.file_to_open(self, "Open a system", "System files (*.yaml *.yml)"):
             self.open_system(path)
 
+    def _choose_table(self) -> None:
+        from deepvct.engine.imaging.technique_table import read_technique_table
+
+        if path := dialogs.file_to_open(self, "Open an exposure table", "Tables (*.csv *.tsv *.txt *.xlsx)"):
+            self._document.set("system.aec.table", read_technique_table(path))
+
     def _save(self) -> None:
         if not self._document.is_parsed and (problem := problems_at(self._document, "system")):
             raise InputError(f"The system is not valid, so it was not saved. {problem}")
@@ -147,7 +162,7 @@ class AcquisitionScreen(Screen):
         self.preset.model().item(0).setEnabled(name in presets)  # type: ignore[attr-defined]
         self.sources.refresh()
         wanted = (trial.seed, trial.phantom, subject, trial.system, trial.exposure, trial.physics, trial.reconstruction)
-        if wanted != self._asked:
+        if wanted != self._asked and not self.quality.isVisible():
             self._asked = wanted
             show = functools.partial(self._show_scene, trial.system)
             self._quick.ask(
@@ -168,13 +183,12 @@ class AcquisitionScreen(Screen):
     def _show_scan(self, preview: dict[str, Any]) -> None:
         self.preview, exposure, projections = preview, preview["exposure"], preview["projections"]
         self.spectrum.draw_lines({"At the top of the breast": preview["spectrum"]}, filled=True)
-        glandular_dose, uniform = (
-            f"{dose:.2f} mGy" if dose else "undefined" for dose in (exposure["mgd_mgy"], exposure["uniform_mgd_mgy"])
-        )
+        doses = (exposure[name] for name in ("mgd_mgy", "uniform_mgd_mgy", "standard_mgd_mgy"))
+        glandular_dose, uniform, standard = (f"{dose:.2f} mGy" if dose else "undefined" for dose in doses)
         self.metadata.setText(
             f"{exposure['kvp']:g} kVp, {exposure['mas']:.1f} mAs ({exposure['control']})\n"
             f"HVL {exposure['hvl_mm_al']:.3f} mm Al, air kerma {exposure['air_kerma_mgy']:.2f} mGy\n"
-            f"Glandular dose {glandular_dose}; if uniform, {uniform}"
+            f"Glandular dose {glandular_dose}; if uniform, {uniform}; to the standard breast, {standard}"
         )
         high = float(projections.data[len(projections.data) // 2].max())
         self.projection.link.set_window(0.35 * high * (not self._document.trial.system.is_ct), high)
@@ -197,7 +211,7 @@ class AcquisitionScreen(Screen):
         self._status.clear()
 
     def _play(self) -> None:
-        self._sweep.start() if self.playing.isChecked() and self.isVisible() else self._sweep.stop()
+        self._sweep.start() if self.playing.isChecked() and self.scene.isVisible() else self._sweep.stop()
 
     def _pick(self, view: int) -> None:
         if view >= 0:

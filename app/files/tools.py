@@ -124,6 +124,20 @@ TOOLS = {
             Question("scores", "Readers' scores", "path", "none"),
         ),
     ),
+    "measure_quality": Tool(
+        "Measure your detector",
+        "Its MTF, noise power and DQE, from your own linear images, perhaps beside simulated systems.",
+        (
+            Question("edge", "Image of an edge", "path", "none"),
+            Question("flats", "Flat field, or a folder of them", "path", "none"),
+            Question("kerma_ugy", "Their air kerma, µGy", "number", "unknown, which gives no DQE"),
+            Question("offset", "Their value without x-rays", "number", "0"),
+            Question("photons_per_ugy", "Photons per mm² and µGy", "number", "as W/Rh at 28 kV with 2 mm of Al"),
+            _SPACING,
+            Question("systems", "Beside", "names", "none; else presets or system files"),
+            Question("out", "Folder to write", "new folder"),
+        ),
+    ),
     "add_model": Tool(
         "Add your own model to a run",
         "A folder of masks, a table of scores or densities, an ONNX file, a Python file or a trained model's folder. "

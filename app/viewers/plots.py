@@ -59,6 +59,11 @@ class Plot(pg.PlotWidget):
         """A series that is named in ``colours`` takes the colour of its place there."""
         self.set_titles(chart.x_title, chart.y_title)
         self.draw_lines(chart.series, joined=chart.is_joined, order=colours)
+        self.setLogMode(chart.is_log, chart.is_log)
+        for (name, points), style in zip(
+            chart.limits.items(), (Qt.PenStyle.DashLine, Qt.PenStyle.DotLine), strict=False
+        ):
+            self.plot(*points, pen=pg.mkPen("#808a94", style=style), name=escape(name))
         for guide in chart.guides:
             self.plot(guide[::2], guide[1::2], pen=pg.mkPen("#808a94", style=Qt.PenStyle.DotLine))
 
