@@ -183,8 +183,8 @@ def segment(
 
 
 def acr(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Images of the ACR phantom, or folders.")],
-    model: Annotated[Path, typer.Option(help="A run of the template acr, or a model's folder in it.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Images of an ACR phantom, or folders.")],
+    model: Annotated[Path, typer.Option(help="A run of acr or acr-digital, or a model's folder in it.")],
     out: Annotated[
         Path | None, typer.Option(help="An empty folder for the CSV and the sheet. By default a new one.")
     ] = None,
@@ -192,7 +192,7 @@ def acr(
     device: DeviceName = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score images of the ACR phantom: pass, fail, or needs a reader."""
+    """Score images of the model's ACR phantom: pass, fail, or needs a reader."""
     out = out or next(path for number in count(1) if not (path := Path(f"acr-scores-{number}")).exists())
     with console.progress_bars() as listener:
         result = engine.acr(images, model, out, scores, device, listener) | {"folder": str(out)}

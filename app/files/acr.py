@@ -15,7 +15,7 @@ from deepvct.app.widgets import TextTable, button, column, combo, holder, label,
 
 _QUEUE, _ALL = "Those that need a reader", "All images"
 _TRENDS = {"Fibres": "fibre", "Speck groups": "specks", "Masses": "mass", "SNR": "snr", "CNR": "cnr"}
-_KEYS = "0, 5 or 1 scores the marked object 0, 0.5 or 1, and moves on. ← and → choose one. Enter saves all 16 as yours."
+_KEYS = "0, 5 or 1 scores the marked object 0, 0.5 or 1, and moves on. ← and → choose one. Enter saves all as yours."
 
 
 class AcrDesk(QDialog):
@@ -81,7 +81,7 @@ class AcrDesk(QDialog):
         self.target = self.target if number == self._drawn else 0
         show_text(self._reason, "" if number is None else self.results["images"][number]["reason"])
         if scores is None:
-            self.status.setText("No image needs a reader." if number is None else "There is no phantom to score.")
+            self.status.setText("No image needs a reader." if number is None else "This image cannot be scored.")
             self._helper.drop("acr view")
             self.views.display(None)
             return

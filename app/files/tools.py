@@ -119,7 +119,7 @@ TOOLS = {
         "Each passes, fails, or waits for a reader. Open the results again by opening their folder.",
         (
             Question("images", "Image, or folder", "path"),
-            Question("model", "Run of the acr template", "path"),
+            Question("model", "Run of acr or acr-digital", "path"),
             Question("out", "Folder to write", "new folder"),
             Question("scores", "Readers' scores", "path", "none"),
         ),

@@ -12,13 +12,14 @@ from deepvct.engine.models.external.base import ExportedCohort, OpenSubmission, 
 from deepvct.engine.models.external.calling import load_code
 from deepvct.engine.models.network import BackboneNetwork, Network
 from deepvct.engine.models.pretrained import Weights, find_weights
-from deepvct.engine.registry import code_digests
+from deepvct.engine.registry import code_digests, parse_plugin
 from deepvct.engine.results.migration import FIRST_SIMULATION, as_first_simulated
 from deepvct.engine.results.run import Run
 from deepvct.engine.results.store import SIMULATION_VERSION, digest, file_hash, is_intact, sample_key
 from deepvct.engine.results.trained import read_trained_card
 from deepvct.engine.runner.output_cache import OutputCache
 from deepvct.engine.spec import NestedProblems
+from deepvct.engine.tasks.base import Task
 from deepvct.engine.trial.cohort import Case, distinct_phantoms
 from deepvct.engine.trial.lineage import arms_within, check_start, trainings
 from deepvct.engine.trial.spec import Trial
@@ -151,6 +152,12 @@ class Inputs:
         if card.task.get("kind") != kind:
             raise InputError(
                 f"{folder} holds a model of the {card.task.get('kind')} task. Choose one of a {kind} trial."
+            )
+        items = self.trial.task.output.item_names
+        if items and (learnt := parse_plugin(Task, card.task).output.item_names) != items:
+            raise InputError(
+                f"{folder} holds a model of a phantom with {len(learnt)} objects, but this trial's has {len(items)}. "
+                "Choose a model that was trained on the same phantom."
             )
         children = {
             child: model

@@ -14,7 +14,8 @@ from deepvct import engine
 from deepvct.engine import cli
 from deepvct.engine.formats.documents import parse_yaml
 from deepvct.engine.formats.volumes import write_volume
-from deepvct.engine.tasks.acr.images import write_scores
+from deepvct.engine.phantoms.acr import load_layout
+from deepvct.engine.tasks.acr.readings import write_scores
 from deepvct.engine.volume import Grid, Volume
 from studies import acr_image
 from trials import deepvct
@@ -101,7 +102,7 @@ def test_the_manuals_commands_on_lesions_and_phantom_images_run(study_run, tmp_p
     shutil.copytree(study_run("acr").folder, tmp_path / "runs" / "acr")
     (tmp_path / "site").mkdir()
     np.save(tmp_path / "site" / "a.npy", acr_image(140))
-    write_scores(tmp_path / "read.csv", {"a": [1] * 16})
+    write_scores(tmp_path / "read.csv", load_layout("acr-1999"), {"a": [1] * 16})
     for words in commands("lesion-ct.md", "acr.md"):
         assert words[0] == "run" or deepvct(*words, cwd=tmp_path).returncode == 0
     assert (tmp_path / "checked" / "sheet.html").is_file()

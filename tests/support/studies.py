@@ -1,6 +1,7 @@
 """Each study at a size that runs in seconds."""
 
 import functools
+import json
 import shutil
 from pathlib import Path
 
@@ -121,15 +122,28 @@ def stored_run(task, folder):
     return folder / "run"
 
 
+def stored_acr_model(folder, phantom):
+    """The release's network, which grades any crop of a kind. Its card is changed to name another phantom."""
+    (path,) = (stored_run("acr", folder) / "models" / "network").rglob("model.json")
+    if phantom != "acr-1999":
+        card = json.loads(path.read_text())
+        path.write_text(json.dumps(card | {"task": card["task"] | {"phantom": phantom}}))
+    return path.parent
+
+
 def small(template, changes=None):
-    return engine.load_trial(template, changes=_SMALL[template] | (changes or {}))
+    return engine.load_trial(template, changes=_SMALL[template.removesuffix("-digital")] | (changes or {}))
+
+
+def acr_image(mas, phantom="acr-1999"):
+    """Raw counts, on 0.07 mm pixels."""
+    return _acr_image(mas, phantom)
 
 
 @functools.cache
-def acr_image(mas):
-    """Raw counts, on 0.07 mm pixels."""
-    from deepvct.engine.phantoms.acr import acr_phantom, draw_pose
+def _acr_image(mas, phantom):
+    from deepvct.engine.phantoms.acr import acr_phantom, draw_pose, load_layout
 
-    rng = np.random.default_rng(3)
+    rng, layout = np.random.default_rng(3), load_layout(phantom)
     settings = engine.load_system("hologic-2d"), rng, engine.Exposure(kvp=28, mas=mas), engine.Physics(photons=50_000)
-    return engine.scan(acr_phantom(draw_pose(3, rng), True), *settings).projections.counts[0]
+    return engine.scan(acr_phantom(layout, draw_pose(layout, 3, rng), True), *settings).projections.counts[0]

@@ -11,7 +11,7 @@ from deepvct.engine.analysis import acr_scoring as rules
 from deepvct.engine.analysis.counts import ratio
 from deepvct.engine.analysis.intervals import auc_pseudovalues, pseudovalues
 from deepvct.engine.analysis.significance import clopper_pearson
-from deepvct.engine.phantoms.acr import layout
+from deepvct.engine.phantoms.acr import Layout
 from deepvct.engine.tasks.acr.settings import AcrSettings
 from deepvct.engine.tasks.base import Evaluation, by_series
 from deepvct.engine.tasks.findings import Chart, Findings, Listing
@@ -24,7 +24,7 @@ UNCHECKED = (
 
 def findings(spec: AcrSettings, tests: Sequence[Evaluation]) -> Findings:
     labels = {test: spec.labels([sample for sample, _ in test.cases]) for test in tests}
-    images = {test: pd.DataFrame(_images(test, labels[test][0])) for test in tests}
+    images = {test: pd.DataFrame(_images(test, labels[test][0], spec.layout)) for test in tests}
     summary, filters, objects = [], [], []
     for first, *_ in by_series(tests).values():
         rows, names = images[first], {"arm": first.arm, "model": first.model}
@@ -40,7 +40,7 @@ def findings(spec: AcrSettings, tests: Sequence[Evaluation]) -> Findings:
             for name, subset in parts.items()
         ]
         filters.append(names | {"thresholds": "the study's", "images": "all"} | _filtering(rows, "by_study"))
-        objects += [names | row for row in _by_object(first, labels[first][0])]
+        objects += [names | row for row in _by_object(first, labels[first][0], spec.layout)]
     read, count = labels[tests[0]][1], len(tests[0].cases)
     partly = f", and for {read} images a reader" if read else ""
     whose = "the readers" if read == count else f"the model observer{partly}"
@@ -66,34 +66,34 @@ def findings(spec: AcrSettings, tests: Sequence[Evaluation]) -> Findings:
             for chart in _regions(test, images[test])
         ],
         answer=[f"Every figure is agreement with {whose}."],
-        methods=[_METHODS],
+        methods=[_METHODS.format(objects=len(spec.layout.targets))],
         warnings=[UNCHECKED] if read < count and not tests[0].point["read_images"] else [],
     )
 
 
 _METHODS = (
-    "Each simulated image had its own place, turn, kVp and mAs, and some a fault: low dose, added noise, blur or no "
-    "grid. Its scores are model-labelled: an observer that knows where each part of an object lies compared that "
-    "part's signal-to-noise ratio with one threshold, and applied the ACR's rules. Readers' scores replace those where "
-    "they were given. The phantom was located in each image as it is in use, and 16 crops of 224 × 224 were cut. An "
+    "Each simulated image had its own pose, kVp and mAs, and some a fault: low dose, added noise, blur or no grid. Its "
+    "scores are model-labelled: an observer that knows where each part of an object lies compared that part's "
+    "signal-to-noise ratio with one threshold, and applied the ACR's rules. Readers' scores replace those where they "
+    "were given. The phantom was located in each image as it is in use, and {objects} crops of 224 × 224 were cut. An "
     "image is borderline if one object more or less could change its verdict. The filter's proportions are those of "
     "the first seed, with Clopper-Pearson intervals. The exposure prior knows the kVp and mAs as they were set."
 )
 
 
-def _images(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
+def _images(test: Evaluation, known: np.ndarray, layout: Layout) -> Iterator[dict[str, Any]]:
     for (sample, prediction), true_scores in zip(test.cases, known, strict=True):
-        metadata, truth = prediction.metadata, "pass" if rules.margin(true_scores) >= 0 else "fail"
+        metadata, truth = prediction.metadata, "pass" if rules.margin(true_scores, layout) >= 0 else "fail"
         counted = {
             f"{kind}_total": total
-            for kind, total in zip(layout().needed, rules.totals(true_scores).tolist(), strict=True)
+            for kind, total in zip(layout.needed, rules.totals(true_scores, layout).tolist(), strict=True)
         }
         yield test.row(
             sample,
             accuracy=float((true_scores == metadata["scores"]).mean()),
             truth=truth,
             **{name: metadata[name] for name in ("verdict", "by_study", "reason")},
-            is_borderline=bool(rules.is_borderline(true_scores)),
+            is_borderline=bool(rules.is_borderline(true_scores, layout)),
             **counted,
         )
 
@@ -142,15 +142,15 @@ def _filtering(rows: pd.DataFrame, column: str) -> dict[str, Any]:
     return {"count": len(rows), "filtered": filtered.value, "wrong": wrong, "error_rate_at_most": 1 - agreement.ci_low}
 
 
-def _by_object(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
+def _by_object(test: Evaluation, known: np.ndarray, layout: Layout) -> Iterator[dict[str, Any]]:
     right = known == np.array([prediction.metadata["scores"] for _, prediction in test.cases])
-    for kind in layout().needed:
+    for kind in layout.needed:
         row: dict[str, Any] = {"object": kind}
         for name, selected in {
             "all": known >= 0,
             **{f"score {score:g}": known == score for score in (0, 0.5, 1)},
         }.items():
-            is_correct = right[selected & layout().of_kind(kind)]
+            is_correct = right[selected & layout.of_kind(kind)]
             row[name] = f"{is_correct.mean():.3f} ({is_correct.size})" if is_correct.size else ""
         yield row
 

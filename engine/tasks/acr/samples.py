@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from deepvct.engine.analysis import acr_scoring as rules
-from deepvct.engine.analysis.acr_finding import Found, cut_objects, find_phantom
+from deepvct.engine.analysis.acr_finding import Found, cut_objects, find_phantom, identify_phantom
 from deepvct.engine.errors import InputError
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.imaging.scan import Scan
-from deepvct.engine.phantoms.acr import Pose, draw_pose, layout
+from deepvct.engine.phantoms.acr import Layout, Pose, draw_pose
 from deepvct.engine.tasks.acquisition import Acquisition
-from deepvct.engine.tasks.acr.images import as_sample, scores_in
+from deepvct.engine.tasks.acr.images import as_sample
+from deepvct.engine.tasks.acr.readings import scores_in
 from deepvct.engine.tasks.acr.settings import AcrSettings
 from deepvct.engine.tasks.base import CaseFiles, Sample
 
@@ -40,16 +41,17 @@ def expose(spec: AcrSettings, acquisition: Acquisition) -> tuple[Scan, dict[str,
 
 def simulated_sample(spec: AcrSettings, acquisition: Acquisition) -> Sample:
     """The observer reads the objects where they truly lie. The models get them as they were found, as in use."""
-    (scan, measures), pose = expose(spec, acquisition), draw_pose(spec.tilt_deg, acquisition.rng("phantom"))
+    layout, (scan, measures) = spec.layout, expose(spec, acquisition)
+    pose = draw_pose(layout, spec.tilt_deg, acquisition.rng("phantom"))
     image, views = acquisition.device.get(scan.projections.counts[0]), scan.projections.views
-    base, wax, _ = layout().data["layers_mm"]
+    base, wax, _ = layout.data["layers_mm"]
     places = pose.of(np.array([(0, 0), (1, 0), (0, 1)]))
     pixels = (
         views.pixels_of(np.column_stack([np.full(3, acquisition.system.support_height_mm + base + wax / 2), places]))[0]
         - 0.5
     )
-    true = Found(Pose(pixels[0], (pixels[1:] - pixels[0]).T), -1.0, False)
-    insert = find_phantom(image, views.pixel_mm)
+    true = Found(layout, Pose(pixels[0], (pixels[1:] - pixels[0]).T), -1.0, False)
+    insert = find_phantom(image, layout, views.pixel_mm)
     sample = as_sample(
         image,
         insert if insert and insert.is_sure else replace(true, step=insert.step if insert else -1.0),
@@ -57,20 +59,25 @@ def simulated_sample(spec: AcrSettings, acquisition: Acquisition) -> Sample:
     )
     metadata = {
         "measures": measures | sample.metadata["measures"],
-        "scores": rules.observe(cut_objects(image, true).crops).tolist(),
+        "scores": rules.observe(cut_objects(image, true).crops, layout).tolist(),
     }
     return Layers(sample, sample.metadata | metadata | {"labelled_by": "model"})
 
 
-def imported_sample(files: CaseFiles) -> Sample:
+def imported_sample(files: CaseFiles, layout: Layout) -> Sample:
     """Its scores are in the cohort's table, or in the task's."""
     image = files.image.planes[0]
-    if len(files.image.planes) > 1 or (insert := find_phantom(image, files.image.spacing_mm[-1])) is None:
+    if len(files.image.planes) > 1 or (insert := identify_phantom(image, layout, files.image.spacing_mm[-1])) is None:
         raise InputError(f"{files.image.source} is no single image of a whole ACR phantom. Remove it from the folder.")
+    if insert.layout is not layout:
+        raise InputError(
+            f"{files.image.source} shows the {insert.layout.title}, but the trial is of the {layout.title}. "
+            f"Remove it from the folder, or set task.phantom to {insert.layout.name}."
+        )
     sample = as_sample(image, insert, files.image.spacing_mm[-1])
     row, measures = files.row, sample.metadata["measures"]
     technique = {name: (row and row.number(name)) or files.image.metadata.get(name) for name in ("kvp", "mas")}
-    scores = scores_in(row) if row and layout().targets[0].name in row.cells else None
+    scores = scores_in(row, layout) if row and layout.targets[0].name in row.cells else None
     return Layers(
         sample, sample.metadata | {"measures": measures | technique, "scores": scores, "labelled_by": "reader"}
     )

@@ -1,6 +1,7 @@
-"""The acr task: score the 16 objects of the accreditation phantom, and filter the clear passes and fails."""
+"""The acr task: score the objects of an accreditation phantom, and filter the clear passes and fails."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -11,10 +12,11 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.formats.layers import Layers
 from deepvct.engine.models.base import SampleSize, Setup
 from deepvct.engine.models.data import ModelInput, ModelOutput, OutputSpec
-from deepvct.engine.phantoms.acr import acr_phantom, draw_pose, layout
+from deepvct.engine.phantoms.acr import acr_phantom, draw_pose
 from deepvct.engine.phantoms.spec import PhantomGenerator
 from deepvct.engine.reconstruction.spec import Reconstructor
-from deepvct.engine.tasks.acr.images import boxes_view, read_score_table
+from deepvct.engine.tasks.acr.images import boxes_view
+from deepvct.engine.tasks.acr.readings import read_score_table
 from deepvct.engine.tasks.acr.settings import AcrSettings
 from deepvct.engine.tasks.base import CaseFiles, Evaluation, OperatingPoint, Prediction, Sample, Validation, header
 from deepvct.engine.tasks.findings import Findings, Metric, View
@@ -33,7 +35,7 @@ _UNLIKE = 0.2
 
 
 class Acr(AcrSettings):
-    """Score the 16 objects of the ACR phantom, and filter the clear passes and fails."""
+    """Score the objects of an ACR phantom, and filter the clear passes and fails."""
 
     OUTPUT = OutputSpec(
         levels=("item",),
@@ -41,7 +43,7 @@ class Acr(AcrSettings):
         class_values=(0, 0.5, 1),
         unit="eighths of the noise",
         provides=frozenset({"exposure"}),
-        item_names=tuple(target.name for target in layout().targets),
+        item_names=AcrSettings().layout.target_names,
     )
     METRICS = (
         Metric("binary_auc", "Binary AUC", "Of all objects: a score of 0 against 0.5 or 1", headline=True),
@@ -59,8 +61,12 @@ class Acr(AcrSettings):
     SIMULATING = "task.kvp task.mas task.faulty task.tilt_deg task.with_disc"
     EXPORT_FORMATS = ("nifti", "dicom", "tiff")
 
+    @property
+    def output(self) -> OutputSpec:
+        return replace(self.OUTPUT, item_names=self.layout.target_names)
+
     def own_phantom(self, rng: np.random.Generator) -> "Phantom":
-        return acr_phantom(draw_pose(self.tilt_deg, rng), rng.random() < self.with_disc)
+        return acr_phantom(self.layout, draw_pose(self.layout, self.tilt_deg, rng), rng.random() < self.with_disc)
 
     def simulate(self, acquisition: "Acquisition") -> Sample:
         from deepvct.engine.tasks.acr.samples import simulated_sample
@@ -70,12 +76,12 @@ class Acr(AcrSettings):
     def import_case(self, files: CaseFiles, reconstruction: Reconstructor) -> Sample:
         from deepvct.engine.tasks.acr.samples import imported_sample
 
-        return imported_sample(files)
+        return imported_sample(files, self.layout)
 
     def inputs(self, sample: Sample) -> ModelInput:
         """The exposure is as the operator set it, and not as a faulty tube delivered it."""
         metadata = header(sample) | {name: sample.metadata[name] for name in ("is_sure", "traits")}
-        objects = [{"name": target.name, "kind": target.kind} for target in layout().targets]
+        objects = [{"name": target.name, "kind": target.kind} for target in self.layout.targets]
         metadata["noise_sd"] = _NOISE_SD
         return ModelInput.from_stack(sample["crops"], len(objects), metadata=metadata, item_metadata=objects)
 
@@ -89,8 +95,9 @@ class Acr(AcrSettings):
         for sample, output in validation.cases:
             samples.append(Layers({}, sample.metadata))
             probabilities.append(_probabilities(output, point))
-        is_searched = self.search and samples
-        chosen = rules.search_rules(np.array(probabilities), self.labels(samples)[0]) if is_searched else rules.Rules()
+        chosen = rules.Rules()
+        if self.search and samples:
+            chosen = rules.search_rules(np.array(probabilities), self.labels(samples)[0], self.layout)
         point |= {"rules": np.array(chosen).tolist(), "reads_images": validation.model.READS_IMAGES}
         if validation.training and validation.model.READS_IMAGES:
             traits = np.array([s.metadata["traits"] for s in (*validation.training, *samples) if s.metadata["is_sure"]])
@@ -107,7 +114,7 @@ class Acr(AcrSettings):
         elif "traits" in point and not ((point["traits"][0] <= traits) & (traits <= point["traits"][1])).all():
             doubt = "Its noise or contrast is unlike that of the images that the model learnt from."
         verdict, by_study = (
-            "needs-reader" if doubt else str(rules.verdicts(probabilities, thresholds))
+            "needs-reader" if doubt else str(rules.verdicts(probabilities, thresholds, self.layout))
             for thresholds in (rules.Rules(*map(tuple, point["rules"])), rules.Rules())
         )
         reason = doubt or ("The lenient and the strict rule disagree." if verdict == "needs-reader" else "")
@@ -122,23 +129,23 @@ class Acr(AcrSettings):
 
     def views(self, sample: Sample, prediction: Prediction) -> list[View]:
         (known,), read = self.labels([sample])
-        truth = "pass" if rules.margin(known) >= 0 else "fail"
+        truth = "pass" if rules.margin(known, self.layout) >= 0 else "fail"
         return [
-            boxes_view(sample, known.tolist(), f"{'Reader' if read else 'Model-labelled'}: {truth}"),
-            boxes_view(sample, prediction.metadata["scores"], f"Model: {prediction.metadata['verdict']}"),
+            boxes_view(sample, self.layout, known.tolist(), f"{'Reader' if read else 'Model-labelled'}: {truth}"),
+            boxes_view(sample, self.layout, prediction.metadata["scores"], f"Model: {prediction.metadata['verdict']}"),
         ]
 
     def describe_cohort(self) -> tuple[str, str]:
-        return "images of the ACR phantom.", "each image's own exposure"
+        return f"images of the {self.layout.title}.", "each image's own exposure"
 
     def check(self, setup: Setup, rows: Sequence["Row | None"]) -> None:
         if self.scores:
-            read_score_table(self.scores)
-        elif any(row is None or layout().targets[0].name not in row.cells for row in rows):
+            read_score_table(self.scores, self.layout)
+        elif any(row is None or self.layout.targets[0].name not in row.cells for row in rows):
             raise InputError("The cohort's images have no scores. Give them in its table, or in task.scores.")
 
     def size(self, phantom: PhantomGenerator) -> SampleSize:
-        return SampleSize(seconds=0.4, items=len(layout().targets), shape=(1, 224, 224))
+        return SampleSize(seconds=0.4, items=len(self.layout.targets), shape=(1, 224, 224))
 
     def export_scan(self, acquisition: "Acquisition") -> "Scan":
         from deepvct.engine.tasks.acr.samples import expose
