@@ -6,7 +6,7 @@
 
 The last also runs the density demo in the window, in SCRATCH, and takes the screenshots and the templates' pictures.
 SCRATCH/plane-spacing and SCRATCH/dose-and-angle must hold finished runs of those templates. --studies SCRATCH takes the
-pictures of the five other templates, from their finished runs in SCRATCH, and then of the Start screen.
+pictures of the six other templates, from their finished runs in SCRATCH, and then of the Start screen.
 """
 
 import argparse
@@ -30,7 +30,8 @@ from deepvct.engine.trial.settings import settings_of
 DOCS = Path(__file__).parent
 _SECTIONS = {"cohort": Cohort, "phantom": engine.PhantomSpec, "system": engine.System, "exposure": engine.Exposure}
 _SECTIONS |= {"physics": engine.Physics, "reconstruction": engine.Reconstruction, "presentation": Presentation}
-_STUDY_VIEWS = {"risk-map": (0, 1, 2), "lesion-roi": (0, 2), "lesion-ct": (0, 1), "acr": (0, 1), "detection": (0, 1)}
+_STUDY_VIEWS = {"risk-map": (0, 1, 2), "lesion-roi": (0, 2), "lesion-ct": (0, 1), "detection": (0, 1)}
+_STUDY_VIEWS |= {"acr": (0, 1), "acr-digital": (0, 1)}
 _INTRODUCTION = """# Settings
 
 Every key of a [trial file](trial.md). A preset replaces the defaults under `system`. `docs/generate.py` writes this

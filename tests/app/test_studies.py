@@ -12,7 +12,7 @@ from deepvct.app.files.acr import AcrDesk
 from deepvct.app.files.viewer import ImageViewer
 from deepvct.app.window import SCREENS
 from driving import activate, choose, click, drag, go, messages, pixels, settle, until, use_tool
-from studies import CHANCE, CONSTANT, PERFECT, acr_image, stored_run, truth_in, values
+from studies import CHANCE, CONSTANT, PERFECT, acr_image, stored_acr_model, stored_run, truth_in, values
 from trials import deepvct
 
 
@@ -167,3 +167,19 @@ def test_a_reader_scores_the_queue_by_keyboard(new_window, study_run, tmp_path):
     settle(window)
     assert [desk.results["images"][0][name] for name in ("verdict", "fibre", "specks", "mass")] == ["pass", 4.5, 3, 3]
     assert "2026-03-02" in (tmp_path / "out" / "readers.csv").read_text()
+
+
+@pytest.mark.full
+def test_a_reader_scores_the_digital_phantoms_18_objects(new_window, tmp_path):
+    tifffile.imwrite(image := tmp_path / "2026-03-02.tif", acr_image(140, "acr-digital"))
+    engine.acr(image, stored_acr_model(tmp_path, "acr-digital"), tmp_path / "out", device="cpu")
+    window = new_window()
+    window.open_path(tmp_path / "out")
+    until(lambda: window.findChild(AcrDesk))
+    desk = window.findChild(AcrDesk)
+    activate(desk)
+    QTest.keyClicks(desk, "115000111000111115")
+    QTest.keyClick(desk, Qt.Key.Key_Return)
+    until(lambda: desk.results["images"][0]["scored_by"] == "reader")
+    settle(window)
+    assert [desk.results["images"][0][name] for name in ("verdict", "fibre", "specks", "mass")] == ["pass", 2.5, 3, 5.5]
