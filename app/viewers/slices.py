@@ -151,8 +151,9 @@ class SliceView(Canvas):
 
 def _outlines(labels: np.ndarray) -> np.ndarray:
     fine = labels.repeat(_OUTLINE_PIXELS, axis=0).repeat(_OUTLINE_PIXELS, axis=1)
-    # A line that is thinner than a pixel of the screen would drop out in places.
-    side = 1 + 2 * max(1, round(min(fine.shape) / _OUTLINES_ACROSS))
+    # A line that is thinner than a pixel of the screen would drop out in places. A pane's width sets the scale, but
+    # a stack of a few planes would be filled by lines that thick.
+    side = 1 + 2 * max(1, round(min(fine.shape[1], 2 * fine.shape[0]) / _OUTLINES_ACROSS))
     least, most = (
         rank_filter(fine, side, mode="constant") for rank_filter in (ndimage.minimum_filter, ndimage.maximum_filter)
     )

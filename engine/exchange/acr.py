@@ -36,7 +36,7 @@ from deepvct.engine.tasks.findings import View
 
 VERDICTS = ("pass", "fail", "needs-reader", "no-phantom", "unreadable")
 _PICTURE_MM, _MOST_PICTURES = 0.12, 60
-_PICTURE_INCHES, _CAPTION_INCHES = 3.6, 0.6
+_PICTURE_INCHES, _CAPTION_INCHES = 3.6, 1.0
 
 
 def acr(
