@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 
 def pytest_addoption(parser):
@@ -27,42 +28,58 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
-def finished_run(tmp_path_factory):
-    """The tiny trial at two doses. Tests that change it work on a copy."""
+def made_once(tmp_path_factory):
+    """Gives a named run, which the first of the tests' processes to ask for it makes in the folder that it is given."""
     from deepvct import engine
-    from trials import TINY, deepvct
 
-    folder = tmp_path_factory.mktemp("finished") / "a run, naïve"
-    (trial := folder.with_name("tiny.yaml")).write_text(TINY + "factors: {exposure.mgd_mgy: [0.01, 2]}\n")
-    done = deepvct("run", trial, "--out", folder, "--workers", 2, "--device", "cpu")
-    assert done.returncode == 0, done.stderr
-    return engine.open_run(folder)
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+
+    def run(name, make, folder_name="run"):
+        folder, done = shared / name / folder_name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                folder.parent.mkdir(exist_ok=True)
+                make(folder)
+                done.touch()
+        return engine.open_run(folder)
+
+    return run
 
 
 @pytest.fixture(scope="session")
-def plain_run(tmp_path_factory):
+def finished_run(made_once):
+    """The tiny trial at two doses. Tests that change it work on a copy."""
+    from trials import TINY, deepvct
+
+    def make(folder):
+        (trial := folder.with_name("tiny.yaml")).write_text(TINY + "factors: {exposure.mgd_mgy: [0.01, 2]}\n")
+        done = deepvct("run", trial, "--out", folder, "--workers", 2, "--device", "cpu")
+        assert done.returncode == 0, done.stderr
+
+    return made_once("finished", make, "a run, naïve")
+
+
+@pytest.fixture(scope="session")
+def plain_run(made_once):
     """One arm, with enough training cases for a mean image. Tests that change it work on a copy."""
     from deepvct import engine
     from trials import BASELINE, tiny
 
     changes = {"cohort": {"train": 8, "validation": 2, "test": 4}, "models": BASELINE, "reconstruction.slab_mm": 24}
-    return engine.run(tiny(changes), tmp_path_factory.mktemp("plain") / "run", workers=1, device="cpu")
+    return made_once("plain", lambda folder: engine.run(tiny(changes), folder, workers=1, device="cpu"))
 
 
 @pytest.fixture(scope="session")
-def study_run(tmp_path_factory):
+def study_run(made_once):
     """Gives the finished small run of a template. Tests that change it work on a copy."""
-    from deepvct import engine
     from deepvct.engine.trial.files import trial_text
     from studies import small
     from trials import deepvct
 
-    @functools.cache
-    def run(template):
-        folder = tmp_path_factory.mktemp(template)
-        (folder / "trial.yaml").write_text(trial_text(small(template)), encoding="utf-8")
-        done = deepvct("run", folder / "trial.yaml", "--out", folder / "run", "--device", "cpu")
+    def make(template, folder):
+        (trial := folder.with_name("trial.yaml")).write_text(trial_text(small(template)), encoding="utf-8")
+        done = deepvct("run", trial, "--out", folder, "--device", "cpu")
         assert (done.returncode, "Warning" in done.stderr) == (0, False), done.stderr
-        return engine.open_run(folder / "run")
 
-    return run
+    return functools.cache(lambda template: made_once(f"study-{template}", functools.partial(make, template)))
