@@ -1,7 +1,9 @@
 """Scoring a site's own images of an ACR phantom."""
 
 import contextlib
+import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
@@ -81,10 +83,8 @@ def acr(
     paths = [file for path in ([images] if isinstance(images, str | Path) else images) for file in _files(Path(path))]
     if not paths:
         raise InputError("No image was found there. Name image files, or a folder that holds some.")
-    names, predict = [stem_of(path.name) for path in paths], trained.sample_predictor(choose_device(device).kind)
+    names, predict = _names_in_tables(paths), trained.sample_predictor(choose_device(device).kind)
     read, unused = read_scores(scores, layout, names) if scores else ({}, [])
-    if twice := [name for name in read if names.count(name) > 1]:
-        raise InputError(f"Several images are named '{twice[0]}', so {scores} fits more than one. Rename them.")
     rows: list[dict[str, Any]] = []
 
     def pictures() -> Iterator[tuple[str, Layers]]:
@@ -170,7 +170,8 @@ def _write_results(out: Path, pictures: Mapping[str, Layers], results: dict[str,
     table = pd.DataFrame(rows).drop(columns=["scores", "model_scores"])
     table[names] = [row["scores"] or [np.nan] * len(names) for row in rows]
     write_table(out / "scores.csv", table)
-    if read := {Path(row["file"]).name: row["scores"] for row in rows if row["scored_by"] == "reader"}:
+    files = _names_in_tables([Path(row["file"]) for row in rows])
+    if read := {file: row["scores"] for file, row in zip(files, rows, strict=True) if row["scored_by"] == "reader"}:
         write_scores(out / "readers.csv", layout, read)
     numbered_pictures = list(pictures.items())
     first = sorted(numbered_pictures, key=lambda pair: rows[int(pair[0])]["verdict"] == "pass")[:_MOST_PICTURES]
@@ -195,6 +196,15 @@ def _write_results(out: Path, pictures: Mapping[str, Layers], results: dict[str,
         left_out=len(numbered_pictures) - len(first),
     )
     return results
+
+
+def _names_in_tables(paths: Sequence[Path]) -> list[str]:
+    """Return each file's name. Files that share one get their paths within the folder that holds them all."""
+    stems, whole = Counter(stem_of(path.name).casefold() for path in paths), [path.absolute() for path in paths]
+    common = os.path.commonpath([path.parent for path in whole])
+    return [
+        path.relative_to(common).as_posix() if stems[stem_of(path.name).casefold()] > 1 else path.name for path in whole
+    ]
 
 
 def _files(path: Path) -> Iterator[Path]:

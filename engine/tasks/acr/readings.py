@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from deepvct.engine.errors import InputError
+from deepvct.engine.formats.names import match_cases
 from deepvct.engine.formats.tables import CASE, Row, Table, read_table, write_table
 from deepvct.engine.phantoms.acr import Layout, other_layouts
 
@@ -37,7 +38,12 @@ def read_score_table(path: str | Path, layout: Layout) -> Table:
 def read_scores(path: str | Path, layout: Layout, images: Iterable[str]) -> tuple[dict[str, list[float]], list[str]]:
     """Return the scores of those ``images`` that have a row, and remarks on the other rows."""
     table = read_score_table(path, layout)
-    rows, others = table.by_case(images)
+    rows, others = table.by_case(images := list(images))
+    for row in others:
+        if len(alike := [image for image in images if match_cases([row.case], [image])]) > 1:
+            raise InputError(
+                f"Several images are named '{row.case}', so {row.place} fits more than one. Write it like {alike[0]}."
+            )
     remarks = table.remarks + table.left_out(others, f"not among the images, such as '{others and others[0].case}'")
     return {name: scores_in(row, layout) for name, row in rows.items()}, remarks
 

@@ -69,6 +69,20 @@ def test_a_readers_scores_decide_their_image_from_a_file_or_afterwards(study_run
         engine.acr(image, model, scores=table)
 
 
+def test_readings_of_images_that_share_a_name_are_all_kept(study_run, tmp_path):
+    for room in ("one", "two"):
+        (tmp_path / "site" / room).mkdir(parents=True)
+        write_phantom(tmp_path / "site" / room / "view.dcm")
+    engine.acr(tmp_path / "site", model := study_run("acr").folder, tmp_path / "out")
+    for number in (0, 1):
+        add_reading(tmp_path / "out", number, [number] * 16)
+    again = engine.acr(tmp_path / "site", model, scores=tmp_path / "out" / "readers.csv")
+    assert [(row["verdict"], row["scored_by"]) for row in again["images"]] == [("fail", "reader"), ("pass", "reader")]
+    (tmp_path / "bare.csv").write_text(f"file,{','.join(NAMES)}\nview{',1' * 16}\n")
+    with pytest.raises(InputError, match=r"fits more than one\. Write it like one/view\.dcm"):
+        engine.acr(tmp_path / "site", model, scores=tmp_path / "bare.csv")
+
+
 def test_a_readers_scores_replace_the_observers_in_a_trial(study_run, tmp_path):
     folder = shutil.copytree(study_run("acr").folder, tmp_path / "run")
     pd.DataFrame([[f"test-000{k}", *[0] * 16] for k in range(3)], columns=["case", *NAMES]).to_csv(
