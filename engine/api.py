@@ -153,6 +153,8 @@ def _run(
         if model.saved_folder and model.saved_folder.resolve().is_relative_to((folder / "models").resolve()):
             raise InputError(f"The model '{name}' lies in this run's models/, which is rewritten. Copy it elsewhere.")
     planned = plan_trial(trial, inputs.subjects, workers, chosen)
+    if not store.folder.is_dir():  # Nothing is stored yet, so a huge cohort is refused before its cases are named.
+        require_room(0 if scheduler else planned.memory_gb * 1e9, planned.disk_gb * 1e9, store.folder)
     try_external_models(inputs, store)
     are_missing = [not store.sample(key).is_dir() for keys in inputs.sample_keys.values() for key in keys.values()]
     disk_bytes = planned.disk_gb * 1e9 * sum(are_missing) / len(are_missing)
