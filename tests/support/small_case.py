@@ -3,7 +3,7 @@
 import numpy as np
 
 from deepvct.engine.imaging.scan import scan
-from deepvct.engine.imaging.spec import Physics, System
+from deepvct.engine.imaging.spec import Exposure, Physics, System
 from deepvct.engine.kernels.device import CPU, Device
 from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
 from deepvct.engine.reconstruction.built_in import Reconstruction
@@ -11,11 +11,15 @@ from deepvct.engine.reconstruction.methods import reconstruct
 from deepvct.engine.reconstruction.truth import tissue_share
 
 
-def small_case(device: Device = CPU, tilt_deg: float = 0.0, path: str = "arc") -> dict[str, np.ndarray]:
+def small_case(
+    device: Device = CPU, tilt_deg: float = 0.0, path: str = "arc", moves: bool = False
+) -> dict[str, np.ndarray]:
     detector = {"rows": 300, "columns": 160, "pitch_mm": 0.7, "tilt_deg": tilt_deg}
-    system, rng = System(path={"kind": path, "views": 5}, detector=detector), np.random.default_rng(5)
+    detector |= {"saturation_mgy": 0.2} if moves else {}
+    system = System(path={"kind": path, "views": 5}, detector=detector, paddle_tilt_deg=4 * moves)
+    rng, exposure = np.random.default_rng(5), Exposure(patient_motion_mm=3 * moves)
     phantom = make_phantom(PhantomSpec(volume_ml=100, voxel_mm=0.7, compartments=60), rng, device)
-    result = scan(phantom, system, rng, physics=Physics(photons=50_000), device=device)
+    result = scan(phantom, system, rng, exposure, physics=Physics(photons=50_000), device=device)
     found = {
         "labels": device.get(phantom.labels),
         "counts": device.get(result.projections.counts),

@@ -11,11 +11,13 @@ from deepvct.engine.imaging.spec import Exposure, Physics, load_system
 from deepvct.engine.imaging.spectrum import Spectrum, tube_spectrum
 from deepvct.engine.imaging.technique import choose_kvp, incident_beam
 from deepvct.engine.imaging.transport import glandular_dose
-from deepvct.engine.materials import MATERIALS, breast_tissue
-from deepvct.engine.phantoms.blocks import slab, uniform_breast
+from deepvct.engine.materials import MATERIALS, Material
+from deepvct.engine.phantoms.blocks import slab
 from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
+from deepvct.engine.phantoms.standard import PMMA_EQUIVALENTS, standard_breast, standard_tissue
 from deepvct.engine.spec import parse
 from deepvct.engine.stages import Stages
+from deepvct.engine.validation import references
 from deepvct.engine.validation.setups import SHARP, changed, coarsened, overhead
 
 SYSTEMS = list(resources.catalogue("systems"))
@@ -65,7 +67,9 @@ def test_a_thin_sheet_of_gland_takes_the_dose_that_nist_s_coefficient_gives():
     assert 1 < dose / unscattered < 1.04
 
 
-@pytest.mark.parametrize(("whose", "field"), [("own", "mgd_mgy"), ("uniform", "uniform_mgd_mgy")])
+@pytest.mark.parametrize(
+    ("whose", "field"), [("own", "mgd_mgy"), ("uniform", "uniform_mgd_mgy"), ("standard", "standard_mgd_mgy")]
+)
 def test_a_fixed_dose_goes_to_the_breast_that_it_names(breast, whose, field):
     record = expose(breast, mgd_mgy=1.7, dose_to=whose).exposure
     assert getattr(record, field) == pytest.approx(1.7)
@@ -86,12 +90,29 @@ def test_a_record_holds_plain_numbers(breast, exposure):
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_automatic_exposure_gives_the_reference_breast_its_dose(name):
     system = coarsened(load_system(name))
-    record = expose(uniform_breast(50, breast_tissue(0.5)), system).exposure
-    assert record.mgd_mgy == pytest.approx(system.aec.reference_mgy, rel=0.04)
+    record = expose(standard_breast(50), system).exposure
+    assert (record.standard_mgd_mgy or record.mgd_mgy) == pytest.approx(system.aec.reference_mgy, rel=0.02)
+
+
+def test_where_thickness_sets_the_exposure_the_dose_doubles_as_stated_whatever_the_density():
+    thin, fatty, dense = (expose(standard_breast(*breast)).exposure for breast in ((30, 0.5), (61, 0), (61, 1)))
+    assert fatty.mas == dense.mas
+    assert dense.standard_mgd_mgy == pytest.approx(2 * thin.standard_mgd_mgy)
+
+
+def test_the_standard_tissues_are_those_of_tg_195_and_attenuate_like_their_pmma():
+    kev, theirs = np.array([15.0, 20, 30]), Material.by_atoms(0.952, **references.TG195_TISSUE_ATOMS)
+    assert standard_tissue(0.2).attenuation(kev) == pytest.approx(theirs.attenuation(kev), rel=0.015)
+    for pmma_mm, (thickness_mm, glandularity) in PMMA_EQUIVALENTS.items():
+        breast = 10 * standard_tissue(0).attenuation(kev) + (thickness_mm - 10) * standard_tissue(
+            glandularity
+        ).attenuation(kev)
+        assert breast[1] == pytest.approx(pmma_mm * MATERIALS["pmma"].attenuation(kev)[1], rel=0.04)
 
 
 def test_automatic_exposure_gives_thin_and_thick_blocks_the_same_signal():
-    thin, thick = (expose(slab((mm, 80, 40), MATERIALS["pmma"], voxel_mm=2)) for mm in (20, 70))
+    system = changed(HOLOGIC, aec={"doubling_mm": None})
+    thin, thick = (expose(slab((mm, 80, 40), MATERIALS["pmma"], voxel_mm=2), system) for mm in (20, 70))
     signals = [each.projections.counts[7, len(each.projections.counts[7]) // 2, 10] for each in (thin, thick)]
     assert signals[0] == pytest.approx(signals[1], rel=0.03)
     assert (thin.exposure.kvp, thick.exposure.kvp) == (26, 35)
@@ -124,6 +145,10 @@ def test_scans_that_share_their_stages_equal_scans_that_do_not(breast):
         (quick, {"mgd_mgy": 1}),
         (quick.model_copy(update={"partial_absorption": False}), {"mgd_mgy": 1}),
         (quick, {"mas": 20, "kvp": 28}),
+        (quick, {"mas": 200, "kvp": 28}),
+        (quick, {"mas": 200, "kvp": 28, "patient_motion_mm": 3}),
+        *((quick.model_copy(update={name: False}), {"mas": 20}) for name in ("heel_effect", "fluorescence")),
+        (quick.model_copy(update={"oblique_incidence": False}), {"mas": 20}),
     ]:
         shared, alone = (expose(breast, HOLOGIC, physics, each, **exposure) for each in (stages, None))
         np.testing.assert_array_equal(shared.projections.counts, alone.projections.counts)

@@ -33,6 +33,13 @@ def test_a_card_filters_a_path_in_two_directions_as_the_processor_does(card: Cud
     assert np.linalg.norm(found - expected) < 5e-4 * np.linalg.norm(expected)
 
 
+def test_a_card_moves_tilts_and_saturates_as_the_processor_does(card: CudaDevice) -> None:
+    expected, found = on_processor(moves=True), support.small_case(card, moves=True)
+    assert np.mean(expected["counts"] == expected["counts"].max()) > 0.1
+    for name in ("exposure", "counts", "fbp"):
+        assert np.linalg.norm(found[name] - expected[name]) < 2e-3 * np.linalg.norm(expected[name]), name
+
+
 def test_a_card_repeats_a_case_exactly(card: CudaDevice) -> None:
     np.testing.assert_equal(support.small_case(card), support.small_case(card))
 

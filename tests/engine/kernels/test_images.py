@@ -4,7 +4,7 @@ from scipy import ndimage, stats
 from scipy.interpolate import RegularGridInterpolator
 
 from deepvct.engine.kernels.device import CudaDevice, Device
-from deepvct.engine.kernels.images import bin_pixels, convolve, look_up, warp, white_noise
+from deepvct.engine.kernels.images import bin_pixels, convolve, convolve_varying, look_up, warp, white_noise
 from deepvct.engine.kernels.random import random_bits
 
 
@@ -21,6 +21,19 @@ def test_convolve_matches_scipy(device: Device, rng: np.random.Generator, shape:
     taps = (taps + taps[::-1]) / np.abs(taps).sum()
     expected = ndimage.convolve(image, np.outer(taps, taps), mode="nearest")
     np.testing.assert_allclose(device.get(convolve(image, taps, device)), expected, atol=2e-6)
+
+
+def test_a_varying_filter_gives_each_row_and_column_its_own_taps(device: Device, rng: np.random.Generator) -> None:
+    image, down, across = rng.random((70, 9)), rng.random((3, 70)), rng.random((12, 9))
+
+    def matrix(taps):
+        eye = np.eye(taps.shape[1])
+        return np.array(
+            [ndimage.correlate1d(eye, np.r_[own[:0:-1], own], 0, mode="nearest")[at] for at, own in enumerate(taps.T)]
+        )
+
+    found = device.get(convolve_varying(image, down, across, device))
+    np.testing.assert_allclose(found, matrix(down) @ image @ matrix(across).T, rtol=1e-5)
 
 
 @pytest.mark.parametrize("factor", [1, 2, 3, 50])

@@ -43,6 +43,17 @@ def test_dose_follows_beer_and_lambert_through_plates_and_layers(device: Device)
     assert not scatter.any()
 
 
+@pytest.mark.parametrize(("x", "weight"), [(-300, 2.0), (300, 5.0)])
+def test_the_heel_weights_a_photon_by_its_energy_and_its_direction(device: Device, x: float, weight: float) -> None:
+    matter = scene([0], [(0.5, 0, 0, 1.0)], BOX)
+    beam = pencil(x=x)._replace(sources=np.array([(HEIGHT, 0, 0)]), energies=np.array([1.0, 30]))
+    plain, weighted = (
+        transport(matter, beam._replace(heel=np.array(heel)), receptor(100), (1, 1), 2000, 1, device)[0]
+        for heel in ([[1.0]], [[9.0, 9.0], [2.0, 5.0]])
+    )
+    assert weighted / plain == pytest.approx(weight, rel=1e-4)  # Photons of 1 keV are not followed.
+
+
 def test_sections_are_interpolated_between_energies(device: Device) -> None:
     matter = scene([0], [(0.5, 0, 0, 0)], BOX)
     matter.sections[0, 121:, 3] = 1.0

@@ -8,12 +8,16 @@ import pytest
 import SimpleITK as sitk
 
 from deepvct import engine
+from deepvct.engine.exchange.export import _as_it_was
 from deepvct.engine.formats.layers import Layers
+from deepvct.engine.kernels.device import CPU
 from deepvct.engine.results.review import Series
 from deepvct.engine.results.trained import TrainedModel
 from deepvct.engine.runner.inputs import Inputs
+from deepvct.engine.runner.simulate import simulate_case
 from deepvct.engine.tasks.base import for_target
 from deepvct.engine.tasks.segmentation import with_labels
+from deepvct.engine.trial.cohort import Case
 from deepvct.engine.trial.subjects import find_subjects
 
 STORED = Path(__file__).parents[2] / "stored"
@@ -59,18 +63,34 @@ def test_a_stored_trial_and_run_open_whole_and_their_model_repeats_its_predictio
         assert series.values["dice"] == pytest.approx(of_model[name].to_numpy())
 
 
-def test_a_stored_run_would_simulate_only_what_has_a_new_algorithm(run):
-    """The tissue of textured phantoms is all that has changed since format 1."""
-    keys = Inputs(run.trial, find_subjects(run.trial)).sample_keys
-    are_stored = {run.store.sample(key).is_dir() for in_arm in keys.values() for key in in_arm.values()}
-    assert are_stored == {run.trial.phantom["texture"] is None}
+def test_a_stored_run_keeps_its_samples_for_another_model_and_simulates_anew_when_it_is_run(run):
+    """The tissue of textured phantoms has changed since format 1, so those are never kept."""
+    inputs = Inputs(run.trial, find_subjects(run.trial))
+
+    def are_stored():
+        return {run.store.sample(key).is_dir() for in_arm in inputs.sample_keys.values() for key in in_arm.values()}
+
+    assert are_stored() == {False}
+    inputs.keep_samples_of(run)
+    assert are_stored() == {run.trial.phantom["texture"] is None} == {"0.1.0" in "".join(inputs.remarks)}
+
+
+@pytest.mark.parametrize("run", [STORED / "99be0fd/density.zip"], indirect=True)
+def test_a_released_runs_scan_is_repeated_but_for_its_scatter(run, tmp_path):
+    assert "0.1.0" in engine.export(run, "dicom", tmp_path / "out", ["test-0000"], device="cpu")["remarks"][0]
+    row = next(run.cohort.query("case == 'test-0000'").itertuples())
+    arm = _as_it_was(run.trial.arm(row.arm), row)
+    (again,) = simulate_case(run.trial.seed, run.trial.task, Case("test", 0), [arm], CPU)
+    stored = Layers.open(run.store.sample(row.sample))
+    before, after = (sample["image"].data.astype(float) for sample in (stored, again))
+    assert np.linalg.norm(after - before) < 0.03 * np.linalg.norm(before)
 
 
 @pytest.mark.full
 def test_a_stored_run_runs_again_and_its_old_results_stay_in_its_history(run):
     before, stages = run.summary, set()
     again = engine.run(run.trial, run.folder, device="cpu", listener=lambda update: stages.add(update.stage))
-    assert ("Simulating" in stages) == (run.trial.phantom["texture"] is not None)
+    assert "Simulating" in stages
     earlier, first = engine.open_run(run.folder / "history" / "1"), again.cases.iloc[0]
     assert earlier.summary.equals(before)
     assert earlier.views(first["case"], first["model"], first["arm"])[0].grey.data.any()

@@ -9,13 +9,14 @@ from deepvct.engine.errors import InputError
 from deepvct.engine.imaging.spec import load_system
 from deepvct.engine.kernels.device import CPU
 from deepvct.engine.materials import Material
-from deepvct.engine.validation import beam, population, references, scatter, suite
-from deepvct.engine.validation.checks import Curve, Group, Plot
-from deepvct.engine.validation.geometry import full_width
+from deepvct.engine.quality.bead import full_width
+from deepvct.engine.validation import beam, image_quality, population, references, scatter, suite
+from deepvct.engine.validation.checks import GROUP_NAMES, Curve, Group, Plot
 from deepvct.engine.validation.page import write_page
 
 GROUP = Group("A group", "A source")
-SLOW = (scatter.scatter_noise, population.images)
+SLOW = (scatter.scatter_bias, scatter.scatter_noise, image_quality.contrast_detail, population.images)
+STEPS = [step for steps in suite.GROUPS.values() for step in steps]
 
 
 def rows(shared_data, name):
@@ -25,7 +26,7 @@ def rows(shared_data, name):
 
 @pytest.mark.parametrize(
     "step",
-    [pytest.param(step, marks=[pytest.mark.full] * (step in SLOW), id=step.__name__) for step in suite.STEPS],
+    [pytest.param(step, marks=[pytest.mark.full] * (step in SLOW), id=step.__name__) for step in STEPS],
 )
 def test_every_check_passes_and_is_plain_json(step):
     checks = step(CPU)
@@ -42,9 +43,15 @@ def test_scatter_noise_stays_under_quantum_noise_in_fbp_on_a_wide_sweep():
 def test_wrong_physics_fails_its_checks_and_progress_is_reported(monkeypatch):
     right, updates = Material.attenuation, []
     monkeypatch.setattr(Material, "attenuation", lambda *arguments: 1.03 * right(*arguments))
-    monkeypatch.setattr(suite, "STEPS", (beam.attenuation,))
-    assert {check.verdict for check in suite.validate(updates.append)} == {"FAIL"}
+    monkeypatch.setitem(suite.GROUPS, "beam", (beam.attenuation,))
+    assert {check.verdict for check in suite.validate(updates.append, groups="Beam")} == {"FAIL"}
     assert [(update.done, update.total) for update in updates] == [(0, 1), (1, 1)]
+
+
+def test_the_groups_that_are_offered_exist_and_another_is_refused():
+    assert tuple(suite.GROUPS) == GROUP_NAMES
+    with pytest.raises(InputError, match=r"no group 'mtf'\. Choose from: beam, dose"):
+        suite.validate(groups=["mtf"])
 
 
 @pytest.mark.parametrize(
@@ -53,6 +60,7 @@ def test_wrong_physics_fails_its_checks_and_progress_is_reported(monkeypatch):
 def test_a_check_passes_only_inside_its_limits(value, passed):
     assert GROUP.near("name", value, 1, 0.02).passed is passed
     assert GROUP.between("name", value, 0.98, 1.02).passed is passed
+    assert GROUP.within("name", value, 1, 0.02).passed is passed
 
 
 def test_the_width_of_a_gaussian_is_measured_between_its_samples():
@@ -71,6 +79,11 @@ def test_the_shipped_figures_are_those_of_their_sources(shared_data):
         float(row["breast_total_eV_per_photon"]) for row in rows(shared_data, "tg195_case3_energy_deposited.csv")
     ]
     assert list(references.TG195_EV_A_PHOTON.values()) == energies
+    g = {
+        (float(row["hvl_mm_al"]), int(row["thickness_mm"])): float(row["g"]) for row in rows(shared_data, "dance_g.csv")
+    }
+    for hvl, factors in references.DANCE_G.items():
+        assert factors == tuple(g[hvl, mm] for mm in references.DANCE_THICKNESSES_MM)
     real = [row for row in rows(shared_data, "real_exposures.csv") if row["system"] == "Selenia Dimensions"]
     columns = ("thickness_mm", "mAs", "hvl_mmAl", "entrance_mGy")
     assert {tuple(float(row[column]) for column in columns) for row in real} == {
