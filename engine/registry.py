@@ -12,7 +12,7 @@ import secrets
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import BeforeValidator
 
@@ -30,9 +30,6 @@ class Plugin(Spec):
     """The setting that names it, and whose default is its name."""
 
 
-P = TypeVar("P", bound=Plugin)
-
-
 class Registration(NamedTuple):
     plugin: type[Plugin]
     code_digest: str
@@ -43,7 +40,7 @@ Registrations = dict[tuple[str, str], Registration]
 _REGISTERED: Registrations = {}
 
 
-def register(plugin: type[P]) -> type[P]:
+def register[P: Plugin](plugin: type[P]) -> type[P]:
     """Make a task, model, phantom generator or reconstruction available to the trials of this process.
 
     Parameters
@@ -116,7 +113,7 @@ def load(group: str, kind: object) -> Any:
     return _load_installed(group, kind)
 
 
-def parse_plugin(base: type[P], data: Any) -> P:
+def parse_plugin[P: Plugin](base: type[P], data: Any) -> P:
     """Validate plain data as the kind that it names. A bare name stands for that kind with its defaults."""
     if isinstance(data, base):
         return data
@@ -170,7 +167,7 @@ def _is_foreign(plugin: Plugin) -> bool:
 
 @functools.cache
 def _entry_points() -> importlib.metadata.EntryPoints:
-    return importlib.metadata.entry_points()  # type: ignore[return-value]
+    return importlib.metadata.entry_points()
 
 
 @functools.cache

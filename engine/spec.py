@@ -3,13 +3,12 @@
 import datetime
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from deepvct.engine.errors import InputError, suggest
 
-S = TypeVar("S", bound=BaseModel)
 Labels = Annotated[
     tuple[int | str, ...] | None, BeforeValidator(lambda given: [given] if isinstance(given, int | str) else given)
 ]
@@ -130,7 +129,7 @@ def _pruned(spec: Spec, data: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-def at_neutral(spec: S) -> S:
+def at_neutral[S: BaseModel](spec: S) -> S:
     """Return a specification with each setting that was added later at its neutral value, in its groups too."""
     changes = {name: at_neutral(value) for name, value in spec if isinstance(value, Spec)}
     for name, field in type(spec).model_fields.items():
@@ -159,7 +158,7 @@ class SpecError(InputError):
         return SpecError, (self.source, self.problems)
 
 
-def parse(kind: type[S], data: Any, source: str = "", under: str = "") -> S:
+def parse[S: BaseModel](kind: type[S], data: Any, source: str = "", under: str = "") -> S:
     """Validate plain data. ``source`` names its file, and ``under`` its key there."""
     try:
         return kind.model_validate(data)

@@ -3,9 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Stages:
@@ -18,7 +16,7 @@ class Stages:
         self.seconds: dict[str, float] = defaultdict(float)
         self.cpu_seconds: dict[str, float] = defaultdict(float)
 
-    def once(self, stage: str, key: Any, make: Callable[[], T], slot: Hashable = None) -> T:
+    def once[T](self, stage: str, key: Any, make: Callable[[], T], slot: Hashable = None) -> T:
         """Return the stage's cached result if it last ran with an equal ``key``, or else call ``make`` and cache that.
 
         Each ``slot`` has its own cached result.
@@ -29,7 +27,7 @@ class Stages:
             self._latest[cache_key] = (key, self.timed(stage, make))
         return self._latest[cache_key][1]
 
-    def timed(self, stage: str, make: Callable[[], T]) -> T:
+    def timed[T](self, stage: str, make: Callable[[], T]) -> T:
         """Return the result of ``make``, and add its wall-clock and CPU seconds to the stage's totals."""
         wall, cpu = time.perf_counter(), time.process_time()
         result = make()

@@ -7,11 +7,11 @@ up from the detector.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy array, or a CuPy array while it is on the GPU."""
 
 Triple = tuple[float, float, float]

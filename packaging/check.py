@@ -25,16 +25,17 @@ def main() -> None:
     screen = _VIRTUAL_SCREEN if sys.platform == "linux" else []
     # The window's jobs lower their own priority, and would starve beside tests that did not.
     humble = ["nice", "-n", "19"] * bool(shutil.which("nice"))
+    shared = ["--numprocesses", "2", "--dist", "worksteal"]
     steps = {
         "Style": [*python, "ruff", "check", "."],
         "Format": [*python, "ruff", "format", "--check", "."],
         "Types": [*python, "mypy"],
         "Import rules": [str(environment.PYTHON.with_name("lint-imports"))],
-        "Engine": [*humble, *python, "pytest", "-p", "no:pytest-qt", *full],
+        "Engine": [*humble, *python, "pytest", "-p", "no:pytest-qt", *shared, *full],
         # torch and Mesa's OpenGL cannot share a process, so the window's tests have their own.
         "Window": [*screen, *python, "pytest", "tests/app", *full],
     }
-    # The engine's tests take longest and mostly use one core, so the other steps run beside them.
+    # The other steps often wait, so they run beside the engine's tests, which take what they leave of the cores.
     with ThreadPoolExecutor(1) as beside:
         others = {name: beside.submit(_passes, name, command) for name, command in steps.items() if name != "Engine"}
         failed = [] if _passes("Engine", steps["Engine"]) else ["Engine"]

@@ -14,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+VERSION = (ROOT / ".python-version").read_text().strip()
+"""The newest Python for which every library has a build. h5py, python-gdcm and onnxruntime have none for 3.15."""
 CONSTRAINTS = ROOT / "packaging" / "constraints.txt"
 _READY, _INSTALLING, _LOCK = VENV / "deepvct-ready.json", VENV / "deepvct-installing", ROOT / ".venv.lock"
 
@@ -63,14 +65,26 @@ def has_nvidia_driver() -> bool:
 
 def prepare(extras: Iterable[str]) -> None:
     """Return once `VENV` holds the project with these extras, at the pinned versions."""
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"DeepVCT needs Python 3.11 or newer, but this is {sys.version.split()[0]}. Run it with a newer one.")
     wanted = set(extras)
     if _is_ready(wanted):
         return
     with _alone():
         if not _is_ready(wanted):
             _install(wanted | set(_state().get("extras", [])))
+
+
+def _base_python() -> list[str]:
+    """Return the command of the Python that `VENV` is made from, which need not be the one that runs this."""
+    if sys.version.startswith(f"{VERSION}."):
+        return [sys.executable]
+    for name, *options in ([f"python{VERSION}"], ["py", f"-{VERSION}"]):
+        program = shutil.which(name)
+        if program and subprocess.run([program, *options, "-V"], cwd=ROOT, capture_output=True).returncode == 0:
+            return [program, *options]
+    sys.exit(
+        f"DeepVCT needs Python {VERSION}, the newest that all its libraries are built for, but this is "
+        f"{sys.version.split()[0]}. Install it beside this one, as python{VERSION}, and start again."
+    )
 
 
 def _state() -> dict:
@@ -82,7 +96,8 @@ def _state() -> dict:
 
 def _fingerprint() -> str:
     """Changes with the requirements, and with the checkout's place, which an environment does not survive."""
-    return hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes() + bytes(ROOT)).hexdigest()
+    requirements = VERSION.encode() + (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes()
+    return hashlib.sha256(requirements + bytes(ROOT)).hexdigest()
 
 
 def _is_ready(extras: set[str]) -> bool:
@@ -109,13 +124,14 @@ def _alone() -> Iterator[None]:
 def _install(extras: set[str]) -> None:
     """pip cannot tell a package that it was killed in the middle of, so an interrupted set-up starts afresh."""
     interrupted, moved = _INSTALLING.exists(), _state().get("root", str(ROOT)) != str(ROOT)
+    python, is_outdated = _base_python(), bool(_state()) and _state().get("python") != VERSION
     if interrupted:
         say("The last set-up was interrupted. Starting it again; what it downloaded is kept.")
     say(f"[1/3] Setting up {VENV}. The first time downloads about 3 GB, and takes a few minutes.")
-    is_usable = not (interrupted or moved) and _succeeds([PYTHON, "-m", "pip", "--version"], quiet=True)
+    is_usable = not (interrupted or moved or is_outdated) and _succeeds([PYTHON, "-m", "pip", "--version"], quiet=True)
     if not is_usable and _is_somebody_elses():
         sys.exit(f"{VENV} was not made by DeepVCT and has no pip, so it was left as it is. Move it, and start again.")
-    if not is_usable and not _succeeds([sys.executable, "-m", "venv", "--clear", VENV]):
+    if not is_usable and not _succeeds([*python, "-m", "venv", "--clear", VENV]):
         remedy = install_command(["python3-venv"])
         sys.exit(f"Python could not make a virtual environment. On Debian or Ubuntu: {remedy}")
     _INSTALLING.touch()
@@ -134,7 +150,8 @@ def _install(extras: set[str]) -> None:
     ]
     if not _succeeds(pip):
         sys.exit(
-            "The installation failed, as pip says above. Check the network and the free disk space, and try again."
+            "The installation failed, as pip says above. Check the network, the free disk space, and that there is "
+            "a C++ compiler, which pyjpegls needs. Then try again."
         )
     _INSTALLING.unlink()
     say("[3/3] Compiling the kernels for this processor, once.")
@@ -142,7 +159,8 @@ def _install(extras: set[str]) -> None:
         [PYTHON, "-P", "-c", "from deepvct.engine.kernels.warmup import compile_kernels; compile_kernels()"]
     ):
         sys.exit(f"The kernels did not compile, as it says above. Remove {VENV} and try again.")
-    _READY.write_text(json.dumps({"fingerprint": _fingerprint(), "extras": sorted(extras), "root": str(ROOT)}))
+    state = {"fingerprint": _fingerprint(), "extras": sorted(extras), "root": str(ROOT), "python": VERSION}
+    _READY.write_text(json.dumps(state))
 
 
 def _is_somebody_elses() -> bool:

@@ -161,7 +161,7 @@ def auc_pseudovalues(scores: np.ndarray, truth: np.ndarray, groups: np.ndarray) 
         within_group[group] = (1 + np.sign(high[:, None] - low)).sum() / 2
     total, sizes = wins.sum() / 2, counts.sum(axis=1)
     without = metrics.ratio(total - np.bincount(index, wins) + within_group, (sizes[:, None] - counts).prod(axis=0))
-    auc = metrics.ratio(total, sizes.prod())
+    auc = metrics.ratio(np.asarray(total), sizes.prod())
     # A group that holds all of one class cannot be left out, so the full AUC stands in for that estimate.
     without = np.where(np.isnan(without), auc, without)
     return auc + (len(names) - 1) * (without.mean() - without)

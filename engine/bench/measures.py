@@ -4,13 +4,11 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import psutil
 
 from deepvct.engine.runner.executors.local import worker
-
-T = TypeVar("T")
 
 
 class Seconds(NamedTuple):
@@ -19,13 +17,13 @@ class Seconds(NamedTuple):
     """Of all threads, the system's time included."""
 
 
-def timed(work: Callable[[], T]) -> tuple[T, Seconds]:
+def timed[T](work: Callable[[], T]) -> tuple[T, Seconds]:
     wall, cpu = time.perf_counter(), time.process_time()
     result = work()
     return result, Seconds(time.perf_counter() - wall, time.process_time() - cpu)
 
 
-def in_fresh_process(threads: int, work: Callable[..., T], *arguments: Any) -> T:
+def in_fresh_process[T](threads: int, work: Callable[..., T], *arguments: Any) -> T:
     """Call ``work`` in a worker like those of a run, so that no earlier measurement colours it."""
     with worker(threads) as process:
         return process.submit(work, *arguments).result()

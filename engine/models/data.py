@@ -6,15 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from deepvct.engine.progress import Listener, ignore
 from deepvct.engine.volume import Grid, Triple, Volume
 
-S = TypeVar("S")
-T = TypeVar("T")
 Tensors = dict[str, np.ndarray]
 """All that a model has learnt, by name."""
 Level = Literal["voxel", "item", "case"]
@@ -159,7 +157,7 @@ class Runtime:
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingData(Generic[T]):
+class TrainingData[T]:
     """All that a model is fitted with. The cases are read from disk each time that they are indexed."""
 
     train: Sequence[T]
@@ -184,13 +182,13 @@ class TrainingData(Generic[T]):
     def device(self) -> str:
         return self.runtime.device
 
-    def mapped(self, convert: Callable[[T], S]) -> "TrainingData[S]":
+    def mapped[S](self, convert: Callable[[T], S]) -> "TrainingData[S]":
         """Return the same data, with each case converted as it is read."""
         converted: Any = {"train": Mapped(convert, self.train), "validation": Mapped(convert, self.validation)}
         return replace(self, **converted)  # type: ignore[return-value]
 
 
-class Mapped(Sequence[T]):
+class Mapped[T](Sequence[T]):
     """A sequence whose elements are computed each time that they are indexed, so that none stays in memory."""
 
     def __init__(self, function: Callable[[Any], T], arguments: Sequence[Any]) -> None:

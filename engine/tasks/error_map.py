@@ -70,7 +70,7 @@ class ErrorMap:
             regions, count = ndimage.label(errors == OUTCOMES.index(kind))
             sizes = np.bincount(regions.ravel())[1:]
             if count and sizes.max() > best:
-                best, box = sizes.max(), ndimage.find_objects(regions, sizes.argmax() + 1)[-1]
+                best, box = int(sizes.max()), ndimage.find_objects(regions, sizes.argmax() + 1)[-1]
                 depth = ndimage.distance_transform_edt(
                     np.pad(regions[box] == sizes.argmax() + 1, 1), self.grid.spacing_mm
                 )

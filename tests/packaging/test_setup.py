@@ -21,7 +21,8 @@ ROOT = Path(__file__).resolve().parents[2]
 def checkout(tmp_path):
     """The set-up scripts in a folder of their own, with the commands that they would run recorded."""
     shutil.copytree(ROOT / "packaging", tmp_path / "packaging", ignore=shutil.ignore_patterns("src"))
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    for name in ("pyproject.toml", ".python-version"):
+        shutil.copy(ROOT / name, tmp_path)
     spec = importlib.util.spec_from_file_location("environment", tmp_path / "packaging" / "environment.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     module.commands, module.stop_in_pip = [], False
@@ -58,6 +59,25 @@ def test_new_pins_or_extras_are_installed_into_the_same_environment(checkout):
     assert not any("venv --clear" in command for command in checkout.commands)
 
 
+def test_an_environment_of_another_python_is_made_anew(checkout):
+    checkout.prepare(["app"])
+    state = json.loads(checkout._READY.read_text())
+    checkout._READY.write_text(json.dumps({"fingerprint": "earlier", "extras": state["extras"], "root": state["root"]}))
+    checkout.commands.clear()
+    checkout.prepare(["app"])
+    assert any("venv --clear" in command for command in checkout.commands)
+
+
+def test_under_another_python_the_right_one_is_looked_for_and_named_if_it_is_missing(checkout, monkeypatch, tmp_path):
+    checkout.VERSION = "3.99"
+    with pytest.raises(SystemExit, match=r"needs Python 3\.99"):
+        checkout.prepare(["app"])
+    (program := tmp_path / "python3.99").write_text("#!/bin/sh\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert checkout._base_python() == [str(program)]
+
+
 def test_an_interrupted_install_starts_afresh(checkout):
     checkout.stop_in_pip = True
     with pytest.raises(KeyboardInterrupt):
@@ -70,7 +90,7 @@ def test_an_interrupted_install_starts_afresh(checkout):
 
 
 def test_an_environment_that_another_tool_made_is_never_cleared(checkout):
-    (package := checkout.VENV / "lib" / "python3.11" / "site-packages" / "mine-1.0.dist-info").mkdir(parents=True)
+    (package := checkout.VENV / "lib" / "python3.14" / "site-packages" / "mine-1.0.dist-info").mkdir(parents=True)
     with pytest.raises(SystemExit, match="not made by DeepVCT"):
         checkout.prepare(["app"])
     assert package.exists()

@@ -6,12 +6,11 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import deepvct
 from deepvct.engine.errors import DeepVctError, InputError
 
-K = TypeVar("K")
 _CONNECT_SECONDS = 10
 _FEWEST_WAITING, _WAITING_A_THREAD = 256, 8
 _KILLED = "It ended each worker that took it, as when memory runs out. Give the workers more, or use larger voxels."
@@ -32,7 +31,7 @@ def connect(address: str) -> Any:
         ) from None
 
 
-def run_on_cluster(
+def run_on_cluster[K](
     attempt: Callable[..., str | None], tasks: Iterable[tuple[K, tuple[Any, ...]]], address: str, folder: str
 ) -> Iterator[tuple[K, str | None]]:
     """Dask gives a task whose worker has died to another, and gives up on one that ends several."""

@@ -10,7 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import PicklingError
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 
@@ -18,7 +18,6 @@ from deepvct.engine import registry
 from deepvct.engine.errors import DamagedItem, DeepVctError, InputError, explain
 from deepvct.engine.progress import Progress
 
-K = TypeVar("K")
 _MOST_ON_A_GPU = 4
 _MEMORY_FRACTION = 0.85
 
@@ -66,7 +65,7 @@ def run_all(
         raise (DamagedItem if DamagedItem.REMEDY in errors[0] else DeepVctError)(errors[0])
 
 
-def run_tasks(
+def run_tasks[K](
     work: Callable[..., None], tasks: Iterable[tuple[K, tuple[Any, ...]]], workers: Workers, threads: int | None = None
 ) -> Iterator[tuple[K, str | None]]:
     """Call ``work`` with each task's arguments. Yields each task's name as it ends, with its error or None."""

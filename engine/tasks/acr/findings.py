@@ -118,7 +118,7 @@ def _units(test: Evaluation, known: np.ndarray) -> Iterator[dict[str, Any]]:
     }
     for name, (truth, predicted) in answers.items():
         counts = np.zeros((len(groups), 3, 3))
-        np.add.at(counts, (image_index, 1 * truth, 1 * predicted), 1)
+        np.add.at(counts, (image_index, truth.astype(int), np.asarray(predicted, int)), 1)
         values[name] = pseudovalues(_mean_f1, counts[None])[0]
     values["accuracy"] = np.bincount(index, (classes == answers["multiclass_f1"][1]).mean(axis=1)) / np.bincount(index)
     return (
