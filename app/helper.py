@@ -15,6 +15,8 @@ from PySide6.QtCore import QObject, Signal
 from deepvct.app.dialogs import show_error
 
 _DIED = "The helper process ended unexpectedly, perhaps for lack of memory. It starts again with the next request."
+_QUIET_WHEN_KILLED = "-Wignore:resource_tracker"
+"""A helper is ended by a kill. Python then removes its libraries' semaphores, which needs no warning."""
 
 
 @dataclass(eq=False)
@@ -89,7 +91,14 @@ class Helper(QObject):
                 request = self._waiting.pop(max(self._waiting.values(), key=lambda each: each.urgency).channel)
                 if self.process is None or self.process.poll() is not None:
                     self._end_process()
-                    command = [sys.executable, "-P", "-m", "deepvct.app.helper_process", str(os.getpid())]
+                    command = [
+                        sys.executable,
+                        "-P",
+                        _QUIET_WHEN_KILLED,
+                        "-m",
+                        "deepvct.app.helper_process",
+                        str(os.getpid()),
+                    ]
                     self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             self._answered.emit(request, self._exchange(self.process, request))
 

@@ -7,6 +7,7 @@
 The last also runs the density demo in the window, in SCRATCH, and takes the screenshots and the templates' pictures.
 SCRATCH/plane-spacing and SCRATCH/dose-and-angle must hold finished runs of those templates. --studies SCRATCH takes the
 pictures of the six other templates, from their finished runs in SCRATCH, and then of the Start screen.
+--quality SCRATCH takes that of the Image quality tab.
 """
 
 import argparse
@@ -108,6 +109,19 @@ def take_study_pictures(scratch: Path) -> None:
             figure.savefig(resources.catalogue("templates")[template].with_suffix(".png"), dpi=130)
     window.close()
     _shoot(window := _new_window(scratch / "first start"), "start")
+    window.close()
+
+
+def take_quality_picture(scratch: Path) -> None:
+    from deepvct.app.benchmark import wait_until
+
+    window = _new_window(scratch / "state")
+    window.document.set("system", "hologic-dimensions")
+    screen = window.go("Acquisition")
+    screen.quality.others[0].setCurrentText("siemens-inspiration")
+    screen.tabs.setCurrentWidget(screen.quality)
+    wait_until(lambda: screen.quality.is_complete)
+    _shoot(window, "quality")
     window.close()
 
 
@@ -226,15 +240,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--pictures", type=Path, metavar="SCRATCH")
     parser.add_argument("--studies", type=Path, metavar="SCRATCH")
+    parser.add_argument("--quality", type=Path, metavar="SCRATCH")
     parser.add_argument("--population", action="store_true")
     asked = parser.parse_args()
     (DOCS / "settings.md").write_text(settings_page(), encoding="utf-8")
     if asked.population:
         take_population_pictures()
-    if scratch := asked.pictures or asked.studies:
+    if scratch := asked.pictures or asked.studies or asked.quality:
         os.environ["DEEPVCT_STATE"] = str(scratch.absolute() / "state")
         from deepvct.app.main import make_application
 
         application = make_application()
-        (take_pictures if asked.pictures else take_study_pictures)(scratch.absolute())
+        take = take_pictures if asked.pictures else take_study_pictures if asked.studies else take_quality_picture
+        take(scratch.absolute())
         application.quit()

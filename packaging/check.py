@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import environment
 
 _PROGRAMS = {"g++": "g++", "Xvfb": "xvfb", "xauth": "xauth", "xdotool": "xdotool", "dciodvfy": "dicom3tools"}
+_NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
+"""Several processes share the cores, so an idle thread that spins takes time from the others."""
 _VIRTUAL_SCREEN = ["xvfb-run", "--auto-servernum", "--server-args=-screen 0 1920x1080x24"]
 
 
@@ -60,7 +62,7 @@ def _install_system_packages() -> None:
 
 
 def _passes(name: str, command: list[str]) -> bool:
-    started, env = time.monotonic(), os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}
+    started, env = time.monotonic(), os.environ | _NO_SPINNING
     env |= {"PYTHONPATH": str(environment.ROOT / "packaging" / "src")} if name == "Import rules" else {}
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         passed = subprocess.run(command, cwd=environment.ROOT, env=env, stdout=output, stderr=output).returncode == 0

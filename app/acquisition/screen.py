@@ -46,6 +46,7 @@ from deepvct.engine.presentation.spec import Presentation
 from deepvct.engine.trial.files import save_system
 
 _SWEEP_MS, _SETTLE_MS = 180, 300
+_GEOMETRY = ("source_height_mm", "support_height_mm", "paddle_tilt_deg", "path")
 _LOOKS = {
     "Oblique": ((0.75, -0.55, 0.3), (0, 0, 1)),
     "From the nipple": ((1, 0, 0), (0, 0, 1)),
@@ -106,10 +107,10 @@ class AcquisitionScreen(Screen):
         parts: list[Part] = [
             row(label("System", "heading"), (self.preset, 1)),
             row(*files),
-            Form(self._document, System, "system", only=("source_height_mm", "support_height_mm", "path")),
+            Form(self._document, System, "system", only=_GEOMETRY),
             Section("Source positions", self.sources),
             Section("Exposure", Form(self._document, Exposure, "exposure")),
-            Form(self._document, System, "system", without=("name", "source_height_mm", "support_height_mm", "path")),
+            Form(self._document, System, "system", without=("name", *_GEOMETRY)),
             Section("Physics", Form(self._document, Physics, "physics"), is_open=False),
             Section("Presentation", Form(self._document, Presentation, "presentation"), is_open=False),
         ]

@@ -60,6 +60,8 @@ class Plot(pg.PlotWidget):
         self.set_titles(chart.x_title, chart.y_title)
         self.draw_lines(chart.series, joined=chart.is_joined, order=colours)
         self.setLogMode(chart.is_log, chart.is_log)
+        if chart.from_zero:
+            self.setYRange(0, max(np.max(y) for _, y in chart.series.values()))
         for (name, points), style in zip(
             chart.limits.items(), (Qt.PenStyle.DashLine, Qt.PenStyle.DotLine), strict=False
         ):

@@ -38,7 +38,7 @@ class ExposurePrior(Learner):
         terms, truths = zip(*((_terms(inputs, output), truth) for inputs, truth in data.train), strict=True)
         # One blank example of each class, so that none is missing from a small cohort.
         blanks = np.zeros((len(output.classes), terms[0].shape[1]))
-        regression = LogisticRegression(C=10, max_iter=1000)
+        regression = LogisticRegression(alpha=0.1, max_iter=1000)
         regression.fit(np.vstack([*terms, blanks]), np.concatenate([*truths, range(len(blanks))]))
         return {"slopes": regression.coef_, "intercepts": regression.intercept_}
 

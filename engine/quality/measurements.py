@@ -114,7 +114,7 @@ def charts_of(results: Mapping[str, Result]) -> dict[str, Chart]:
         series = {name: np.array(result["curves"][key]) for name, result in results.items() if key in result["curves"]}
         if series:
             lines = {name: (x, y * (1e6 if key == "nnps" else 1)) for name, (x, y) in series.items()}
-            charts[key] = replace(empty, series=lines)
+            charts[key] = replace(empty, series=lines, from_zero=not empty.is_log)
     return charts
 
 

@@ -76,6 +76,8 @@ def draw_chart(axes: Axes, chart: Chart, colours: Sequence[str]) -> None:
     for (name, points), line in zip(chart.limits.items(), ("--", ":"), strict=False):
         axes.plot(*points, line, color="0.4", label=name)
     axes.set(title=plain(chart.title), xlabel=chart.x_title, ylabel=chart.y_title)
+    if chart.from_zero:
+        axes.set_ylim(bottom=0)
     if chart.is_log:
         axes.set(xscale="log", yscale="log")
         for axis in (axes.xaxis, axes.yaxis):

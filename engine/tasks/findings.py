@@ -54,6 +54,8 @@ class Chart:
     about: str = ""
     is_log: bool = False
     """Whether both axes are logarithmic."""
+    from_zero: bool = False
+    """Whether the y axis starts at 0, whatever the values."""
     limits: Mapping[str, tuple[Sequence[float], Sequence[float]]] = field(default_factory=dict)
     """Up to two named lines that the series are judged by, which are drawn in grey."""
 

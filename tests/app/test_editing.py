@@ -81,7 +81,7 @@ def test_every_setting_has_a_field_and_every_preset_a_scene(window, tmp_path):
         keys = [each.key for name, kind in sections.items() for each in settings_of(kind, name)]
         assert [key for key in keys if field(window, key) is None] == ["system.name"] * (screen == "Acquisition")
     acquisition = window.current
-    for name, views in zip(resources.catalogue("systems"), (500, 9, 1, 15, 15, 15, 25), strict=True):
+    for name, views in zip(resources.catalogue("systems"), (500, 1, 9, 1, 15, 15, 15, 1, 25), strict=True):
         choose(acquisition.preset, name)
         until(lambda: not window.helpers["quick"].is_waiting("scene"))
         assert len(acquisition.scene.sources) == acquisition.sources.table.rowCount() == views

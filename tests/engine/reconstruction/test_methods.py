@@ -16,11 +16,11 @@ from deepvct.engine.materials import MATERIALS
 from deepvct.engine.phantoms.blocks import slab, with_beads
 from deepvct.engine.phantoms.generation import PhantomSpec, make_phantom
 from deepvct.engine.phantoms.phantom import seated_grid
+from deepvct.engine.quality.bead import full_width
 from deepvct.engine.reconstruction.built_in import Reconstruction
 from deepvct.engine.reconstruction.iterative import smooth_total_variation
 from deepvct.engine.reconstruction.methods import reconstruct
 from deepvct.engine.reconstruction.preparation import line_integrals
-from deepvct.engine.validation.geometry import full_width
 from deepvct.engine.validation.setups import SHARP, changed, coarsened
 from deepvct.engine.volume import Grid
 

@@ -44,7 +44,7 @@ def test_a_risk_maps_scores_are_those_of_its_pixels_inside_the_breast(study_run)
         inside = truth > 0
         for k, name in enumerate(("adipose", "dense", "lesion"), 1):
             is_class, log_odds = truth[inside] == k, found["log_odds"].data[k - 1][inside]
-            assert getattr(row, f"auc_{name}") == pytest.approx(roc_auc_score(is_class, log_odds))
+            assert getattr(row, f"auc_{name}") == pytest.approx(roc_auc_score(is_class, log_odds.astype(float)))
             assert getattr(row, f"dice_{name}") == pytest.approx(
                 f1_score(is_class, found["labels"].data[0][inside] == k)
             )

@@ -58,9 +58,14 @@ def test_a_function_a_module_and_onnx_files_of_the_same_formula_score_alike(run,
     sample = run.sample("test-0000")
     inside, truth = (sample[name].data >= 128 for name in ("breast", "truth"))
     dense, other = (sample["image"].data[inside & each] for each in (truth, ~truth))
-    exact = stats.mannwhitneyu(dense, other).statistic / dense.size / other.size
-    for name in ("function", "module", "volume", "planes"):
-        assert scores(done, name, "auc")[0] == pytest.approx(exact, abs=2e-3)
+    # Log-odds are kept in steps of 1/64, which ties some voxels.
+    exact, tied = (
+        stats.mannwhitneyu(kept(dense), kept(other)).statistic / dense.size / other.size
+        for kept in (np.asarray, lambda image: np.rint(64 * (100 * image.astype(float) - 7)))
+    )
+    assert scores(done, "function", "auc")[0] == pytest.approx(exact, abs=2e-3)
+    for name in ("module", "volume", "planes"):
+        assert scores(done, name, "auc")[0] == pytest.approx(tied, abs=1e-4)
     assert scores(done, "planes", "dice") == pytest.approx(scores(done, "module", "dice"), abs=1e-3)
     assert scores(done, "saved", "dice").tolist() == scores(done, "threshold", "dice").tolist()
     assert module.training
