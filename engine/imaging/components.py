@@ -177,7 +177,7 @@ class Technique(Spec):
 
 
 class Aec(Spec):
-    """Automatic exposure control. It gives every breast the detector signal of the standard one of 50 mm.
+    """Automatic exposure control. By default it gives every breast the detector signal of the standard one of 50 mm.
 
     In CT it gives every breast the reference dose.
     """

@@ -72,6 +72,9 @@ def test_a_table_is_read_as_people_save_it(tmp_path, text):
         ("thickness,kV,target/filter\n40,28,W/Xx\n", "no filter material"),
         ("thickness,kV,mAs\n40,28,90\n40,28,95\n", "two rows for 40 mm differ"),
         ("thickness,kV,mAs\n40,28,90\n50,29,\n", "row for 50 mm has no mas"),
+        ("thickness,kV,beam\n40,28,W/Ag\n", "beam' would be passed over"),
+        ("thickness,kV,filter\n40,28,Ag\n50,30,\n", "line 3 has no filter"),
+        ("Thickness (mm PMMA),kV\n40,28\n", "are of PMMA"),
         ("thickness,kV\n", "0 rows"),
     ],
 )
