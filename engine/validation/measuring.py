@@ -18,7 +18,7 @@ def analytic_images(device: Device) -> list[Check]:
     # Sixty-four points stand for the pixel's aperture.
     offsets, (sine, cosine) = (np.arange(8) - 3.5) / 8 * _PIXEL_MM, (np.sin(np.radians(2)), np.cos(np.radians(2)))
     distances = [(x + dx) * cosine + (y + dy) * sine for dy in offsets for dx in offsets]
-    per_mm, mtf = edge_mtfs(np.mean(special.ndtr(np.array(distances) / _BLUR_MM), axis=0), _PIXEL_MM)[1]
+    per_mm, mtf, *_ = edge_mtfs(np.mean(special.ndtr(np.array(distances) / _BLUR_MM), axis=0), _PIXEL_MM)[1]
     kept = per_mm <= 0.5 / _PIXEL_MM
 
     def blur(per_mm: np.ndarray) -> np.ndarray:
