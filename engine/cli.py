@@ -201,7 +201,7 @@ def quality(
     kerma_ugy: Annotated[
         float | None, typer.Option(help="At the detector, in one flat field. In simulation it is 100 by default.")
     ] = None,
-    edge: Annotated[Path | None, typer.Option(help="Your own linear image of a slanted edge.")] = None,
+    edge: Annotated[list[Path] | None, typer.Option(help="Your own linear images of a slanted edge.")] = None,
     flat: Annotated[list[Path] | None, typer.Option(help="Your own linear flat fields, or a folder of them.")] = None,
     spacing: SpacingText = None,
     offset: Annotated[float, typer.Option(help="The value of your flat fields' pixels without x-rays.")] = 0.0,
@@ -217,12 +217,15 @@ def quality(
     from deepvct.engine.trial.files import parse_changes
 
     # An option takes one value, so the further images of '--flat A B C' arrive among the arguments.
-    scanners, flats = list[str](), list(flat or [])
+    scanners, edges, flats = list[str](), list(edge or []), list(flat or [])
     for name in systems or []:
         is_system = name.lower() in resources.catalogue("systems") or name.lower().endswith((".yaml", ".yml"))
-        flats.append(Path(name)) if flat and not is_system else scanners.append(name)
+        if is_system or not (edge or flat):
+            scanners.append(name)
+        else:
+            (flats if flat else edges).append(Path(name))
     with console.progress_bars() as listener:
-        images = (edge, flats, parse_spacing(spacing), offset, photons_per_ugy)
+        images = (edges, flats, parse_spacing(spacing), offset, photons_per_ugy)
         changed = parse_changes(changes or [])
         result = measure_quality(scanners, out, changed, height_mm, kerma_ugy, *images, device, listener)
     console.show_json(result) if as_json else console.show_quality(result)

@@ -179,6 +179,8 @@ def show_checks(checks: Sequence["Check"], as_json: bool) -> None:
         show_json({"passed": not failed, "checks": rows})
         return
     sources = list(dict.fromkeys(check.source for check in checks))
-    show_table(HEADINGS, ((*check.cells()[:-1], f"[{sources.index(check.source) + 1}]") for check in checks))
+    groups = [check.group * (k == 0 or check.group != checks[k - 1].group) for k, check in enumerate(checks)]
+    cells = [(*check.cells()[:-1], f"[{sources.index(check.source) + 1}]") for check in checks]
+    show_table(("Group", *HEADINGS), ((group, *row) for group, row in zip(groups, cells, strict=True)))
     print(*(f"[{number}] {source}" for number, source in enumerate(sources, 1)), sep="\n")
     print(f"\n{failed} of the checks failed." if failed else "\nEvery check passed.")

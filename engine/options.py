@@ -21,7 +21,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 AllowCode = Annotated[bool, typer.Option("--allow-code", help="Consent to running the Python files that models name.")]
 SpacingText = Annotated[
     str | None,
-    typer.Option("--spacing-mm", help="For a file that does not state it: one number, or Z,Y,X in the array's order."),
+    typer.Option("--spacing-mm", help="For a file that does not state it: one number, or one for each axis."),
 ]
 
 

@@ -128,7 +128,7 @@ TOOLS = {
         "Measure your detector",
         "Its MTF, noise power and DQE, from your own linear images, perhaps beside simulated systems.",
         (
-            Question("edge", "Image of an edge", "path", "none"),
+            Question("edge", "Edge, or a folder of them", "path", "none"),
             Question("flats", "Flat field, or a folder of them", "path", "none"),
             Question("kerma_ugy", "Their air kerma, µGy", "number", "unknown, which gives no DQE"),
             Question("offset", "Their value without x-rays", "number", "0"),

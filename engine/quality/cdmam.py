@@ -25,7 +25,7 @@ _PMMA_MM = 50
 _CORRECT = 0.625
 _GOLD_UM = (0.05, 1.5)
 _THICKEST_UM = 5.0
-_COPIES, _PITCH_MM, _STEP_MM = 4, (4.0, 3.0), 0.01
+_COPIES, _PITCH_MM, _STEP_MM = 5, (4.0, 3.0), 0.01
 _SIZE_MM = (36.0, 40.0)
 
 
@@ -37,7 +37,8 @@ def measure_cdmam(setup: Setup, device: Device = CPU) -> Measurement:
         block = Block.exposed(setup, _PMMA_MM, device)
     except InputError as error:
         return Measurement(remarks=[f"The CDMAM was left out. {error}"])
-    blank, centres, gold = block.image(_SIZE_MM, None, False), _centres(setup), element("Au")
+    blank, gold = block.image(_SIZE_MM, None, False), element("Au")
+    centres = _centres(setup.reference_x_mm, blank.grid)
     noise = (block.image(_SIZE_MM, None, True).data - blank.data)[0]
     discs = _discs(centres)
     signals = [
@@ -65,7 +66,8 @@ def _verdict(thresholds_um: np.ndarray, mgd_mgy: float, scanner: str) -> str:
     if scanner != "mammography":
         return f"{start} was read in its FBP plane. EUREF's limits and the conversion to a person are for mammograms."
     met = [name for name, limits in EUREF_LIMITS_UM.items() if (thresholds_um <= limits).all()]
-    return f"{start} meets EUREF's {met[-1]} limits." if met else f"{start} fails EUREF's acceptable limits."
+    verdict = f"meets EUREF's {met[-1]}" if met else "fails EUREF's acceptable"
+    return f"{start} {verdict} limits. Its observer knows the places exactly, which flatters the smallest discs."
 
 
 @functools.cache
@@ -75,11 +77,12 @@ def detectability_at_threshold() -> float:
     return optimize.brentq(lambda d: weights @ special.ndtr(noise + d) ** 3 / weights.sum() - _CORRECT, 0, 5)
 
 
-def _centres(setup: Setup) -> np.ndarray:
-    """Return the (diameters, copies, 2) y and x of the discs in mm. The copies lie at different places in a pixel."""
+def _centres(x_mm: float, grid: Grid) -> np.ndarray:
+    """Return the (diameters, copies, 2) y and x of the discs in mm. The copies are spread evenly within a pixel."""
     rows, columns = np.arange(_COPIES) - (_COPIES - 1) / 2, np.arange(len(DIAMETERS_MM)) - (len(DIAMETERS_MM) - 1) / 2
-    lattice = np.stack(np.meshgrid(rows * _PITCH_MM[0], setup.reference_x_mm + columns * _PITCH_MM[1]), axis=-1)
-    return lattice + np.random.default_rng(0).uniform(-0.3, 0.3, lattice.shape)
+    lattice = np.stack(np.meshgrid(rows * _PITCH_MM[0], x_mm + columns * _PITCH_MM[1]), axis=-1)
+    within, pixel_mm = (np.outer(np.arange(_COPIES), (1, 2)) + 0.3) / _COPIES % 1, grid.spacing_mm[1]
+    return grid.low_mm[1:] + ((lattice - grid.low_mm[1:]) // pixel_mm + within) * pixel_mm
 
 
 def _covered(grid: Grid, centre: np.ndarray, diameter_mm: float) -> tuple[tuple[slice, ...], np.ndarray]:

@@ -111,7 +111,9 @@ def simulated_mtf(setup: Setup, axis: int, device: Device = CPU, view: int | Non
         np.rint([first + (last - first) / 10, last - (last - first) / 10]), 0
     ).astype(int)
     try:
-        return edge_mtfs(device.get(images.counts[view] / images.flat[view])[top:bottom, left:right], pixel_mm)[axis]
+        return edge_mtfs(device.get(images.counts[view] / images.flat[view])[top:bottom, left:right], pixel_mm)[axis][
+            :2
+        ]
     except (InputError, KeyError):
         raise InputError(
             f"The edge cannot be measured on '{system.name}', whose image of it is too blurred or has too few pixels. "

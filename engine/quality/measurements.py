@@ -71,7 +71,7 @@ class Measurement:
 
 
 FIGURES = {
-    "mtf50_per_mm": "MTF 50%, mean of the directions, /mm",
+    "mtf50_per_mm": "MTF 50%, mean of those measured, /mm",
     "mtf50_y_per_mm": "MTF 50% along the chest wall, /mm",
     "mtf50_x_per_mm": "MTF 50% toward the nipple, /mm",
     "mtf_nyquist": "MTF at the Nyquist frequency",
@@ -112,6 +112,8 @@ def charts_of(results: Mapping[str, Result]) -> dict[str, Chart]:
     charts = {}
     for key, empty in CHARTS.items():
         series = {name: np.array(result["curves"][key]) for name, result in results.items() if key in result["curves"]}
+        if key == "cdmam" and all("depth_spread" in results[name]["curves"] for name in series):
+            empty = replace(empty, limits={})  # They are for mammograms.
         if series:
             lines = {name: (x, y * (1e6 if key == "nnps" else 1)) for name, (x, y) in series.items()}
             charts[key] = replace(empty, series=lines, from_zero=not empty.is_log)

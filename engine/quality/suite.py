@@ -44,7 +44,7 @@ def measure_quality(
     settings: Mapping[str, Any] | None = None,
     height_mm: float = 0.0,
     kerma_ugy: float | None = None,
-    edge: str | Path | None = None,
+    edge: Paths = (),
     flats: Paths = (),
     spacing_mm: Spacing = None,
     offset: float = 0.0,
@@ -67,7 +67,8 @@ def measure_quality(
     kerma_ugy
         The air kerma at the detector in each flat field. Simulated ones have 100 by default. Yours have no DQE without.
     edge, flats
-        Your own images of a slanted edge and of flat fields, with values that are linear in the dose.
+        Your own images of slanted edges and of flat fields, or folders of them, with values that are linear in
+        the dose.
     spacing_mm
         The size of their pixels, as for `read_image`.
     offset
@@ -90,7 +91,9 @@ def measure_quality(
         If a setting is invalid or has no effect, or an image cannot be measured.
     """
     systems = [systems] if isinstance(systems, str | Path | System) else list(systems)
-    flat_paths = [Path(path) for path in ([flats] if isinstance(flats, str | Path) else flats)]
+    edge_paths, flat_paths = (
+        [Path(path) for path in ([given] if isinstance(given, str | Path) else given or ())] for given in (edge, flats)
+    )
     _check_request(len(systems), bool(settings or height_mm), bool(edge), bool(flat_paths), spacing_mm, offset)
     if photons_per_ugy is not None and not (edge and flat_paths and kerma_ugy and 0 < photons_per_ugy < 1e6):
         raise InputError(
@@ -101,7 +104,7 @@ def measure_quality(
     page = None if out is None else _report_path(Path(out))
     own = {}
     if edge or flat_paths:
-        images = (Path(edge) if edge else None, flat_paths, spacing_mm, kerma_ugy, photons_per_ugy, offset)
+        images = (edge_paths, flat_paths, spacing_mm, kerma_ugy, photons_per_ugy, offset)
         own = measure_images(*images).plain()
     results = _measure_systems(setups, choose_device(device), listener) if setups else {}
     figures = {**own, "systems": results, "report": page and str(page)}
@@ -131,6 +134,8 @@ def _check_request(
 
 def _setup(system: str | Path | System, settings: Mapping[str, Any], conditions: Conditions) -> Setup:
     for key in settings:
+        if key.partition(".")[0] in System.model_fields:
+            raise InputError(f"There is no setting {key}. Write system.{key}.")
         if key.partition(".")[0] not in ("system", "exposure", "physics") or key in ("system", *_NOT_FOR_TEST_OBJECTS):
             raise InputError(f"{key} has no effect on the test objects. Leave it out.")
     scanner = system if isinstance(system, System) else load_system(system)

@@ -77,7 +77,7 @@ def draw_chart(axes: Axes, chart: Chart, colours: Sequence[str]) -> None:
         axes.plot(*points, line, color="0.4", label=name)
     axes.set(title=plain(chart.title), xlabel=chart.x_title, ylabel=chart.y_title)
     if chart.from_zero:
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.25 * max(np.max(y) for _, y in chart.series.values()))
     if chart.is_log:
         axes.set(xscale="log", yscale="log")
         for axis in (axes.xaxis, axes.yaxis):
