@@ -87,7 +87,7 @@ def test_a_source_inside_the_object_is_refused(name):
         views_of(BLOCK.grid, system)
 
 
-@pytest.mark.parametrize("name", sorted(set(BY_HAND) - {"hologic-2d"}))
+@pytest.mark.parametrize("name", [name for name in BY_HAND if not name.endswith("-2d")])
 def test_a_detector_that_tilts_into_the_object_is_refused(name):
     system = changed(load_system(name), detector={"tilt_deg": 10}).model_copy(update={"support_height_mm": 5})
     with pytest.raises(InputError, match=r"detector rises .* into the object"):
@@ -113,7 +113,7 @@ def test_in_beam_says_how_much_of_the_largest_breast_each_view_holds(name):
         zoom = source[0] / (source[0] - system.support_height_mm - points[seen[view], 0])
         imaged = (lengths[view, 0] / views.secants(view)).sum(dtype=float) * views.pixel_mm**2
         assert imaged == pytest.approx(8 * (zoom**2).sum(), rel=0.002)
-    assert seen.all() == (name in ("hologic-dimensions", "ge-pristina", "ngt"))
+    assert seen.all() == (name in ("hologic-dimensions", "ge-pristina", "ngt", "siemens-2d", "ge-2d"))
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=30)

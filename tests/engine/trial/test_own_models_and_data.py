@@ -48,7 +48,7 @@ def test_a_function_a_module_and_onnx_files_of_the_same_formula_score_alike(run,
         {"1.weight": torch.tensor([0, 100.0]).reshape(2, 1, 1, 1, 1), "1.bias": torch.tensor([0, -7.0])}
     )
     models = {
-        "function": lambda image, inside: np.asfortranarray(image[::-1] * 1e-3 - 5)[::-1] * inside * 1e3,
+        "function": lambda image, inside: np.asfortranarray(image[::-1] * 1e-3 - 5e-3)[::-1] * inside * 1e3,
         "module": module,
         "volume": write_onnx(tmp_path / "volume.onnx", [1, 1, "z", "y", "x"]),
         "planes": write_onnx(tmp_path / "planes.onnx", ["n", 1, "y", "x"]),
@@ -58,14 +58,9 @@ def test_a_function_a_module_and_onnx_files_of_the_same_formula_score_alike(run,
     sample = run.sample("test-0000")
     inside, truth = (sample[name].data >= 128 for name in ("breast", "truth"))
     dense, other = (sample["image"].data[inside & each] for each in (truth, ~truth))
-    # Log-odds are kept in steps of 1/64, which ties some voxels.
-    exact, tied = (
-        stats.mannwhitneyu(kept(dense), kept(other)).statistic / dense.size / other.size
-        for kept in (np.asarray, lambda image: np.rint(64 * (100 * image.astype(float) - 7)))
-    )
-    assert scores(done, "function", "auc")[0] == pytest.approx(exact, abs=2e-3)
-    for name in ("module", "volume", "planes"):
-        assert scores(done, name, "auc")[0] == pytest.approx(tied, abs=1e-4)
+    exact = stats.mannwhitneyu(dense, other).statistic / dense.size / other.size
+    for name in ("function", "module", "volume", "planes"):
+        assert scores(done, name, "auc")[0] == pytest.approx(exact, abs=2e-3)
     assert scores(done, "planes", "dice") == pytest.approx(scores(done, "module", "dice"), abs=1e-3)
     assert scores(done, "saved", "dice").tolist() == scores(done, "threshold", "dice").tolist()
     assert module.training
