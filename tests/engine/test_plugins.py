@@ -32,6 +32,7 @@ models:
 """
 
 
+@pytest.mark.full
 def test_the_examples_install_and_run_together_and_the_runs_tables_open_without_them(tmp_path):
     sources = sorted(shutil.copytree(EXAMPLES, tmp_path / "sources").glob("*/"))
     options = ["--quiet", "--no-deps", "--no-build-isolation", "--target", tmp_path / "site"]

@@ -84,6 +84,7 @@ def test_a_label_volume_holds_the_density_and_can_be_imaged_again(pngs):
     assert engine.load_phantom(f"{name}.nii.gz", f"{name}.csv").phantom.thickness_mm == pytest.approx(thickness_mm)
 
 
+@pytest.mark.full
 def test_it_resumes_to_the_same_bytes_and_keeps_what_the_user_changed(pngs, tmp_path):
     folder = shutil.copytree(pngs, tmp_path / "set")
     (folder / "images" / "test-0000-R-CC.png").unlink()
@@ -125,6 +126,7 @@ def test_a_data_set_is_no_run_and_other_tasks_refuse_its_processing(tmp_path):
     assert engine.plan(engine.load_trial("population"), device="cpu").arms == 4
 
 
+@pytest.mark.full
 def test_dicom_passes_dciodvfy_and_its_planes_are_sharp_where_the_mask_is(pngs, tmp_path):
     generate(tmp_path / "flat", format="dicom")
     one_view = {"factors": {}, "phantom.side": "right", "phantom.view": "MLO", "presentation.synthetic_2d": True}

@@ -81,6 +81,7 @@ def test_an_export_is_read_back_with_the_same_voxels_in_the_same_places(plain_ru
         assert other.TransformIndexToPhysicalPoint((9, 0, 0))[1] < other.GetOrigin()[1] - 10
 
 
+@pytest.mark.full
 def test_a_full_export_is_the_whole_breast_on_the_detectors_pixels_and_the_same_case(plain_run, tmp_path):
     done = deepvct(
         "export",

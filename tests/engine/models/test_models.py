@@ -179,6 +179,7 @@ def test_straightening_stands_the_rays_upright_and_can_be_undone():
     assert unstraighten(straight, source, z.shape)[:, 3:-3, 3:-3] == pytest.approx(along_rays[:, 3:-3, 3:-3], abs=0.05)
 
 
+@pytest.mark.full
 def test_the_slice_wise_network_learns_and_sees_each_plane_alone():
     model = fit_model(
         UNet(**SMALL | {"steps": 100, "patch": (4, 32, 24), "learning_rate": 0.02}, network="slice", flips=False),

@@ -82,6 +82,7 @@ def test_a_patients_right_breast_keeps_its_tumour(shared_data, mri_table, exam, 
     assert len(tumour_of(imported)[0]) > 0.95 * voxels
 
 
+@pytest.mark.full
 def test_a_patients_breast_scanned_on_ct_overlays_her_mri(shared_data, mri_table, tmp_path):
     mri, quick = (
         shared_data / "mri/exam_01.mha",
