@@ -41,10 +41,15 @@ def runner_overhead(cases: int) -> dict[str, float]:
 @contextmanager
 def local_scheduler(workers: int) -> Iterator[str]:
     """The address of a Dask scheduler with worker processes, all of which listen on loopback only."""
+    import dask
     from distributed import LocalCluster
 
     private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit=0, **private) as cluster:
+    # Dask would otherwise set this process's environment to one thread, which every later run would inherit.
+    with (
+        dask.config.set({"distributed.nanny.pre-spawn-environ": {}}),
+        LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit=0, **private) as cluster,
+    ):
         yield cluster.scheduler_address
 
 

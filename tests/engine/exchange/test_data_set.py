@@ -13,6 +13,7 @@ from PIL import Image
 from scipy import ndimage
 
 from deepvct import engine
+from deepvct.engine.bench.overhead import local_scheduler
 from deepvct.engine.presentation.enhancement import enhance
 from deepvct.engine.presentation.equalisation import equalise
 from trials import deepvct
@@ -184,10 +185,8 @@ def test_the_pyramid_gives_an_image_back_at_unit_gains_and_amplifies_by_size():
 
 @pytest.mark.full
 def test_a_cluster_writes_the_same_files(pngs, tmp_path):
-    from distributed import LocalCluster
-
-    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        assert generate(tmp_path, count=2, scheduler=cluster.scheduler_address)["patients"] == 2
+    with local_scheduler(1) as address:
+        assert generate(tmp_path, count=2, scheduler=address)["patients"] == 2
     name = "images/test-0000-L-MLO.png"
     assert (tmp_path / name).read_bytes() == (pngs / name).read_bytes()
 
